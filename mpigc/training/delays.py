@@ -99,7 +99,7 @@ def _read_trace(path: Path, workers: int, overrun: float) -> np.ndarray:
     if delays.shape[1] != workers or not len(delays):
         raise InputError(
             f"stragglers.path: {path} has {len(delays)} rounds of {delays.shape[1]} delays, but "
-            f"the job has {workers} workers. Give a row for each round and a column for each worker."
+            f"the job has {workers} workers. Give a row per round and a column per worker."
         )
     if len(wrong := np.argwhere((delays < 0) | np.isinf(delays))):
         raise InputError(

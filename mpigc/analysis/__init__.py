@@ -1,0 +1,1 @@
+"""What a job or a run can tell without training."""
