@@ -1,0 +1,184 @@
+"""Error feedback for many workers at once: the sender's half and the receiver's.
+
+    memory    c = C(m + g),  m ← m + g − c,  and the receiver uses c
+    ef21      c = C(g − h),  h ← h + c on both sides,  and the receiver uses h
+
+With momentum β, g is replaced by the velocity u ← βu + g.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from mpigc.compression.codec import Codec, DenseCodec
+from mpigc.compression.flow import BASE, KEPT, PAYLOAD, SOURCES, tensor_addresses
+from mpigc.errors import InputError, suggest
+
+_STATE_NAMES = {"none": [], "memory": ["residual"], "ef21": ["estimate"]}
+
+
+def state_names(feedback: str, momentum: float = 0.0) -> list[str]:
+    """Name the vectors that a sender keeps for each stream."""
+    if feedback not in _STATE_NAMES:
+        raise InputError(f"Feedback {feedback!r} is not known. {suggest(feedback, _STATE_NAMES)}")
+    return _STATE_NAMES[feedback] + ["velocity"] * bool(momentum)
+
+
+def check_state(state: Mapping[str, np.ndarray], names: Sequence[str], shape: tuple) -> None:
+    found = {name: tuple(array.shape) for name, array in state.items()}
+    if found != (expected := dict.fromkeys(names, shape)):
+        raise InputError(
+            f"The saved feedback state is {found}, but {expected} is needed. "
+            "Use the model, feedback and momentum that it was saved with."
+        )
+
+
+class Encoder:
+    """The sender's state for `streams` workers. A vector that is not finite never enters it.
+
+    With `hold`, `encode` leaves the state alone until `commit` says that the reply was used.
+    """
+
+    def __init__(
+        self,
+        codec: Codec,
+        feedback: str,
+        streams: int,
+        *,
+        momentum: float = 0.0,
+        hold: bool = False,
+    ) -> None:
+        self.codec, self.feedback, self.momentum, self.hold = codec, feedback, momentum, hold
+        # A held change is written to a stream's other side, and a commit only swaps the sides.
+        shape = (1 + hold, streams, codec.layout.size)
+        self._vectors = {
+            name: np.zeros(shape, codec.layout.dtype) for name in state_names(feedback, momentum)
+        }
+        self._addresses = {
+            name: np.array([codec.vector_addresses(side) for side in sides])
+            for name, sides in self._vectors.items()
+        }
+        self._side = np.zeros(streams, np.int64)
+        self._held = np.zeros(streams, np.bool_)
+
+    def encode(
+        self,
+        streams: np.ndarray,
+        vectors: np.ndarray,
+        keys: np.ndarray,
+        out: np.ndarray,
+        codec: Codec | None = None,
+    ) -> np.ndarray:
+        """Write each vector's payload to its row of `out`. Return which vectors were finite."""
+        sources = self.codec.vector_addresses(vectors)[:, None]
+        return self._encode(np.asarray(streams), sources, keys, out, codec or self.codec)
+
+    def encode_tensors(
+        self,
+        stream: int,
+        tensors: Sequence[np.ndarray | None],
+        key: int,
+        out: np.ndarray,
+        codec: Codec | None = None,
+    ) -> bool:
+        """Encode one vector that is given as the layout's tensors, with None for all zeros."""
+        sources = np.array([tensor_addresses(tensors, self.codec.layout)], np.int64)
+        keys = np.array([key], np.uint64)
+        return bool(
+            self._encode(np.array([stream]), sources, keys, out[None], codec or self.codec)[0]
+        )
+
+    def commit(self, streams: np.ndarray) -> None:
+        """Let the latest `encode` of these streams take effect, once."""
+        self._side[streams] ^= self._held[streams]
+        self._held[streams] = False
+
+    def state(self) -> dict[str, np.ndarray]:
+        streams = np.arange(len(self._side))
+        return {name: sides[self._side, streams] for name, sides in self._vectors.items()}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        check_state(state, list(self._vectors), (len(self._side), self.codec.layout.size))
+        self._side[:], self._held[:] = 0, False
+        for name, sides in self._vectors.items():
+            sides[0] = state[name]
+
+    def _encode(
+        self,
+        streams: np.ndarray,
+        sources: np.ndarray,
+        keys: np.ndarray,
+        out: np.ndarray,
+        codec: Codec,
+    ) -> np.ndarray:
+        flow = codec.start_flow(sources, keys, out)
+        finite = codec.screen(flow, out)
+        if self.hold:
+            self._held[streams] = finite
+        flow, streams = flow[finite], streams[finite]
+        if self.momentum:
+            flow[:, BASE], flow[:, KEPT] = self._old_and_new("velocity", streams)
+            codec.keep_all(flow, codec.layout.dtype.type(self.momentum))
+            flow[:, SOURCES:] = flow[:, KEPT, None]
+            flow[:, BASE] = flow[:, KEPT] = 0
+        if self.feedback == "memory":
+            flow[:, BASE], flow[:, KEPT] = self._old_and_new("residual", streams)
+        if self.feedback == "ef21":
+            self._send_change(flow, streams, codec)
+        else:
+            codec.select(flow, codec.one)
+        return finite
+
+    def _send_change(self, flow: np.ndarray, streams: np.ndarray, codec: Codec) -> None:
+        old, new = self._old_and_new("estimate", streams)
+        flow[:, BASE] = old
+        codec.select(flow, -codec.one)
+        if self.hold:
+            flow[:, SOURCES:], flow[:, BASE], flow[:, KEPT] = old[:, None], 0, new
+            codec.keep_all(flow, codec.one)
+        codec.add_each(new, flow[:, PAYLOAD].copy(), np.ones(len(flow)))
+
+    def _old_and_new(self, name: str, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        addresses, side = self._addresses[name], self._side[streams]
+        return addresses[side, streams], addresses[side ^ self.hold, streams]
+
+
+class Combiner:
+    """The receiver of all workers' payloads. Under EF21 it holds each worker's estimate."""
+
+    def __init__(self, codec: Codec, feedback: str, workers: int) -> None:
+        self.codec = codec
+        self._names = [name for name in state_names(feedback) if name == "estimate"]
+        self._estimates = np.zeros(
+            (workers * len(self._names), codec.layout.size), codec.layout.dtype
+        )
+        self._dense = DenseCodec(codec.layout)
+
+    def add(
+        self,
+        target: np.ndarray,
+        payloads: np.ndarray,
+        workers: np.ndarray,
+        weights: np.ndarray,
+        codec: Codec | None = None,
+    ) -> None:
+        """Add the listed workers' weighted messages to `target`. Weight 0 still updates EF21."""
+        codec = codec or self.codec
+        if not self._names:
+            codec.add(target, payloads, workers, weights)
+            return
+        finite = codec.finite(payloads)[workers]
+        estimates = codec.vector_addresses(self._estimates)[workers]
+        changes = codec.payload_addresses(payloads)[workers]
+        codec.add_each(estimates[finite], changes[finite], np.ones(finite.sum()))
+        used = weights != 0
+        targets = codec.vector_addresses(target[None]).repeat(used.sum())
+        self._dense.add_each(targets, estimates[used], np.where(finite, weights, np.nan)[used])
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {name: self._estimates.copy() for name in self._names}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        check_state(state, self._names, self._estimates.shape)
+        for name in self._names:
+            self._estimates[:] = state[name]

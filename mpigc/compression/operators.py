@@ -1,0 +1,215 @@
+"""The compressors as a notebook uses them, one array at a time, and as a job names them."""
+
+from abc import ABC, abstractmethod
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpigc import plugins
+from mpigc.compression.codec import Codec, DenseCodec
+from mpigc.compression.custom import Compressor, CustomCodec
+from mpigc.compression.flow import BASE, KEPT
+from mpigc.compression.pooling import MaxPoolCodec, RandPoolCodec
+from mpigc.compression.quotas import RandKCodec
+from mpigc.compression.topk import TopKCodec
+from mpigc.errors import InputError
+from mpigc.job.compression import LARGEST_STRIDE, CompressionTable
+from mpigc.layout import Layout
+from mpigc.randomness import derive_key
+
+
+class Payload(NamedTuple):
+    """One compressed array. `buffer` is all that a sender would transmit."""
+
+    codec: Codec
+    buffer: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return self.buffer.nbytes
+
+    @property
+    def finite(self) -> bool:
+        """False if the array held an infinity or a NaN. Then every value sent is NaN."""
+        return bool(self.codec.finite(self.buffer))
+
+    def to_dense(self) -> np.ndarray:
+        layout = self.codec.layout
+        dense = np.zeros(layout.size, layout.dtype)
+        self.codec.add(dense, self.buffer[None], np.zeros(1, np.int64), np.ones(1))
+        return dense.reshape(layout.shapes["array"])
+
+
+def _as_floats(array: ArrayLike) -> np.ndarray:
+    array = np.asarray(array)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"Cannot compress an array of {array.dtype}: it must hold real numbers.")
+    narrow = array.dtype.kind == "f" and array.itemsize <= 4
+    return np.asarray(array, np.float32 if narrow else np.float64, order="C")
+
+
+def _compress(
+    codec: Codec, array: np.ndarray, key: int, residual: np.ndarray | None = None
+) -> Payload:
+    out = np.empty((1, codec.nbytes), np.uint8)
+    flow = codec.start_flow(np.array([[array.ctypes.data]]), np.array([key], np.uint64), out)
+    if residual is not None:
+        flow[0, BASE] = flow[0, KEPT] = residual.ctypes.data
+    if codec.screen(flow, out)[0]:
+        codec.select(flow, codec.one)
+    return Payload(codec, out[0])
+
+
+class Sparsifier(ABC):
+    """A built-in `Compressor`. It also has a codec that takes all of a model's tensors at once."""
+
+    def __init__(self, precision: int | None, seed: int | None) -> None:
+        if precision not in (None, 16):
+            raise InputError(f"precision is {precision!r}: use 16, or None for the array's own.")
+        self.precision = precision
+        self.seed = np.random.SeedSequence().entropy if seed is None else seed
+        self._calls = 0
+        self._codecs: dict[tuple[tuple[int, ...], np.dtype], Codec] = {}
+
+    @abstractmethod
+    def codec(self, layout: Layout) -> Codec: ...
+
+    def compress(self, array: ArrayLike) -> Payload:
+        """Compress an array of any shape. The random operators draw anew at each call."""
+        array = _as_floats(array)
+        return _compress(self._codec_of(array.shape, array.dtype), array, self.next_key())
+
+    def next_key(self) -> int:
+        self._calls += 1
+        return derive_key(self.seed, "compress", self._calls)
+
+    def nbytes(self, shape: tuple[int, ...], dtype: np.dtype) -> int:
+        return self._codec_of(shape, dtype).nbytes
+
+    def encode(self, tensor: np.ndarray, key: int) -> bytes:
+        tensor = _as_floats(tensor)
+        return _compress(self._codec_of(tensor.shape, tensor.dtype), tensor, key).buffer.tobytes()
+
+    def decode(self, encoded: bytes, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return Payload(self._codec_of(shape, dtype), np.frombuffer(encoded, np.uint8)).to_dense()
+
+    def _codec_of(self, shape: tuple[int, ...], dtype: np.dtype) -> Codec:
+        if (shape, dtype) not in self._codecs:
+            self._codecs[shape, dtype] = self.codec(Layout({"array": shape}, dtype))
+        return self._codecs[shape, dtype]
+
+
+class _ByStride(Sparsifier):
+    def __init__(self, stride: int, *, precision: int | None = None, seed: int | None = None):
+        if not isinstance(stride, Integral) or not 1 <= stride <= LARGEST_STRIDE:
+            raise InputError(f"stride is {stride!r}: use an integer from 1 to {LARGEST_STRIDE}.")
+        super().__init__(precision, seed)
+        self.stride = int(stride)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.stride}, precision={self.precision})"
+
+
+class _ByRatio(Sparsifier):
+    def __init__(
+        self,
+        ratio: float,
+        *,
+        scope: str = "tensor",
+        precision: int | None = None,
+        seed: int | None = None,
+    ):
+        if not isinstance(ratio, Real) or not 0 < ratio <= 1:
+            raise InputError(f"ratio is {ratio!r}: use the share to keep, above 0 and up to 1.")
+        if scope not in ("tensor", "model"):
+            raise InputError(f"scope is {scope!r}: use 'tensor' or 'model'.")
+        super().__init__(precision, seed)
+        self.ratio, self.scope = float(ratio), scope
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        return f"{name}({self.ratio}, scope={self.scope!r}, precision={self.precision})"
+
+
+class MaxPool(_ByStride):
+    """Keep the entry of largest magnitude in each `stride` × `stride` window."""
+
+    def codec(self, layout: Layout) -> Codec:
+        return MaxPoolCodec(layout, self.stride, self.precision == 16)
+
+
+class RandPool(_ByStride):
+    """Keep a random entry of each `stride` × `stride` window."""
+
+    def codec(self, layout: Layout) -> Codec:
+        return RandPoolCodec(layout, self.stride, self.precision == 16)
+
+
+class TopK(_ByRatio):
+    """Keep the ⌈`ratio` · size⌉ entries of largest magnitude."""
+
+    def codec(self, layout: Layout) -> Codec:
+        return TopKCodec(layout, self.ratio, self.scope, self.precision == 16)
+
+
+class RandK(_ByRatio):
+    """Keep ⌈`ratio` · size⌉ entries, drawn without replacement."""
+
+    def codec(self, layout: Layout) -> Codec:
+        return RandKCodec(layout, self.ratio, self.scope, self.precision == 16)
+
+
+class ErrorFeedback:
+    """Add what earlier calls left unsent: `array + old residual == sent + new residual`."""
+
+    def __init__(self, compressor: Compressor) -> None:
+        self.compressor = compressor
+        self.residual: Any = None  # an array from the first call on, which later calls update
+        self._codec: Codec | None = None
+        self._calls = 0
+
+    def compress(self, array: ArrayLike) -> Payload:
+        array = _as_floats(array)
+        if self.residual is None:
+            self.residual = np.zeros_like(array)
+            self._codec = None
+        if array.shape != self.residual.shape:
+            raise InputError(
+                f"The residual has shape {self.residual.shape}, and this array {array.shape}. "
+                "Use one ErrorFeedback for each tensor."
+            )
+        self.residual = np.asarray(self.residual, array.dtype, order="C")
+        if self._codec is None or self._codec.layout.dtype != array.dtype:
+            self._codec = codec_for(self.compressor, Layout({"array": array.shape}, array.dtype))
+        self._calls += 1
+        key = derive_key(getattr(self.compressor, "seed", 0), "feedback", self._calls)
+        return _compress(self._codec, array, key, self.residual)
+
+
+def codec_for(compressor: Compressor | None, layout: Layout, scope: str = "tensor") -> Codec:
+    """Bind any compressor, or None for no compression, to a model's tensors."""
+    if compressor is None:
+        return DenseCodec(layout)
+    if isinstance(compressor, Sparsifier):
+        return compressor.codec(layout)
+    return CustomCodec(layout, compressor, scope)
+
+
+def build_codec(table: CompressionTable, layout: Layout) -> Codec:
+    """Return the codec that a job's `[compression]` table describes."""
+    compressor: Compressor | None
+    if table.kind == "none":
+        compressor = None
+    elif pool := {"maxpool": MaxPool, "randpool": RandPool}.get(table.kind):
+        compressor = pool(table.stride, precision=table.precision)
+    elif share := {"topk": TopK, "randk": RandK}.get(table.kind):
+        compressor = share(table.ratio, scope=table.scope, precision=table.precision)
+    else:
+        compressor = plugins.call(table.kind, **table.options)
+    return codec_for(compressor, layout, table.scope)
+
+
+def dense_codec(layout: Layout) -> Codec:
+    return DenseCodec(layout)

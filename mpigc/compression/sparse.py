@@ -1,0 +1,114 @@
+"""What the four sparsifiers share: a payload is values, and a way to find their indices."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from mpigc.compression.codec import Codec
+from mpigc.compression.flow import (
+    KEPT,
+    KEY,
+    PAYLOAD,
+    send_value,
+    sent_value,
+    work_entry,
+)
+from mpigc.compression.machine import pointer
+from mpigc.jit import kernel
+
+_INDICES_AT_ONCE = 1 << 15  # many small payloads share a call, and their indices stay in cache
+
+
+class SparseCodec(Codec):
+    @abstractmethod
+    def locate(self, payloads: np.ndarray) -> np.ndarray:
+        """Return the indices (payload × entry) of the payloads at the given addresses."""
+
+    def unpack(self, payload: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distinct indices and the values of a payload, or of each row of several."""
+        addresses = self.payload_addresses(np.atleast_2d(payload))
+        values = payload[..., : self.entries * self.value_size]
+        if self.half:
+            values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        else:
+            values = values.view(self.layout.dtype)
+        return self.locate(addresses).reshape(values.shape), values.astype(self.layout.dtype)
+
+    def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
+        weights = weights.astype(self.layout.dtype)
+        for part in self.batches(len(payloads)):
+            indices = self.locate(payloads[part])
+            _scatter(
+                targets[part], self.layout.size, payloads[part], weights[part], indices, self.half
+            )
+
+    def batches(self, count: int) -> list[slice]:
+        step = 1 + _INDICES_AT_ONCE // (self.entries + 1)
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+
+class RandomCodec(SparseCodec):
+    """A sparsifier that draws its indices from a key, and sends the key in their place."""
+
+    data_independent = True
+
+    @abstractmethod
+    def draw(self, keys: np.ndarray) -> np.ndarray:
+        """Return the indices (key × entry) for uint64 keys, tensor by tensor."""
+
+    def locate(self, payloads: np.ndarray) -> np.ndarray:
+        return self.draw(_read_keys(payloads + self.value_bytes))
+
+    def select(self, flow: np.ndarray, factor: Any) -> None:
+        if flow[:, KEPT].any():
+            self.keep_all(flow, factor)
+        offsets = np.array(self.layout.offsets)
+        for part in self.batches(len(flow)):
+            indices = self.draw(flow[part, KEY].astype(np.uint64))
+            _send_drawn(flow[part], factor, offsets, indices, self.value_bytes, self.half)
+
+
+@kernel()
+def _scatter(
+    targets: np.ndarray,
+    size: int,
+    payloads: np.ndarray,
+    weights: np.ndarray,
+    indices: np.ndarray,
+    half: bool,
+) -> None:
+    for number, weight in enumerate(weights):
+        target, payload = pointer(targets[number], weight), payloads[number]
+        for entry in range(indices.shape[1]):
+            index = min(indices[number, entry], size - 1)  # a damaged payload stays in bounds
+            target[index] += weight * sent_value(payload, entry, weight, half)
+
+
+@kernel()
+def _read_keys(addresses: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(addresses), np.uint64)
+    for number, address in enumerate(addresses):
+        keys[number] = pointer(address, np.uint64(0))[0]
+    return keys
+
+
+@kernel()
+def _send_drawn(
+    flow: np.ndarray,
+    factor: Any,
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    value_bytes: int,
+    half: bool,
+) -> None:
+    for number, row in enumerate(flow):
+        pointer(row[PAYLOAD] + value_bytes, row[KEY])[0] = row[KEY]
+        kept, tensor = pointer(row[KEPT], factor), 0
+        for entry, index in enumerate(indices[number]):
+            if row[KEPT]:
+                kept[index] = send_value(row[PAYLOAD], entry, kept[index], half)
+            else:
+                while index >= offsets[tensor + 1]:
+                    tensor += 1
+                send_value(row[PAYLOAD], entry, work_entry(row, factor, tensor, index), half)
