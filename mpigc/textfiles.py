@@ -1,0 +1,188 @@
+"""Delimited text as people and spreadsheets save it: separators, titles, decimal commas."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mpigc.errors import InputError
+
+DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
+SAMPLED_ROWS = 200
+
+_SEPARATORS = "\t;|, "  # in order of preference: the last two also occur inside cells
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = {
+    ".": re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
+}
+_EDGE_HEADERS = re.compile(
+    r"source target|src (dst|dest)|from to|u v|i j|tail head|"
+    r"(node|vertex|id)[ _]?[1aiu] (node|vertex|id)[ _]?[2bjv]|(from|source)\w+ (to|target)\w+"
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_bytes(path: str | Path) -> bytes:
+    """Return a file's content, unpacked if its name ends in .gz, .bz2 or .xz."""
+    try:
+        return DECOMPRESSORS.get(Path(path).suffix.lower(), bytes)(Path(path).read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Paths are relative to the job file.") from None
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Is it a whole file?") from None
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+
+
+def lines(text: str) -> Iterator[str]:
+    return (match[0] for match in re.finditer(r".*\n|.+", text))
+
+
+def split_rows(text: str, separator: str, path: str | Path) -> Iterator[Row]:
+    """Yield the rows that are not blank, with their cells stripped and no empty ones at the end."""
+    reader = csv.reader(lines(text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Is a quote left open?") from None
+
+
+def find_separator(text: str, path: str | Path) -> str:
+    """Return the first separator that splits most of the leading rows."""
+    content = (line for line in lines(text) if line.strip() and not line.startswith("#"))
+    sample = "".join(islice(content, SAMPLED_ROWS))
+    for separator in filter(sample.__contains__, _SEPARATORS):
+        rows = list(split_rows(sample, separator, path))
+        if 2 * sum(len(row.cells) > 1 for row in rows) >= len(rows):
+            return separator
+    return next(filter(sample.__contains__, _SEPARATORS[:-1]), ",")
+
+
+def skip_titles(rows: list[Row]) -> list[Row]:
+    """Drop the leading rows of words that do not have the table's width."""
+    widths = Counter(len(row.cells) for row in reversed(rows[:SAMPLED_ROWS]))
+    width = max(widths, key=widths.__getitem__, default=0)
+    for start, (_, cells) in enumerate(rows):
+        filled = [cell for cell in cells if cell]
+        fits = len(cells) == width and 2 * len(filled) >= width
+        if fits or looks_numeric(filled[0]):
+            return rows[start:]
+    return rows
+
+
+def looks_numeric(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def find_decimal(rows: Iterable[Row], separator: str) -> str:
+    """Return the decimal mark. A number that could be either, such as 1,234, is no evidence."""
+    votes: Counter[str] = Counter()
+    for cell in (cell for row in rows for cell in row.cells if looks_numeric(cell)):
+        marks = [mark for mark in cell if mark in ".,"]
+        if len(set(marks)) == 2:
+            votes[marks[-1]] += 1
+        elif marks:
+            is_doubtful = any(pattern.fullmatch(cell) for pattern in _THOUSANDS.values())
+            if not is_doubtful:
+                votes[marks[0]] += 1
+    return max(votes, key=votes.__getitem__, default="," if separator == ";" else ".")
+
+
+def parse_number(cell: str, decimal: str = ".", *, thousands: bool = False) -> float:
+    """Return the number in a cell, or NaN if it holds none."""
+    other = "," if decimal == "." else "."
+    if other in cell:
+        if not ((thousands or decimal in cell) and _THOUSANDS[decimal].fullmatch(cell)):
+            return math.nan
+        cell = cell.replace(other, "")
+    try:
+        return math.nan if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return math.nan
+
+
+def read_rows(path: str | Path) -> list[Row]:
+    """Return a small table's rows, without titles or `#` comments and with decimal points."""
+    text = re.sub(r"(?m)(^|[ \t])#(?![A-Z/0]{3}).*", "", read_text(path))  # #N/A is a cell
+    separator = find_separator(text, path)
+    rows = skip_titles(list(split_rows(text, separator, path)))
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    if find_decimal(rows[:SAMPLED_ROWS], separator) == ",":
+        return [Row(line, [_with_point(cell) for cell in cells]) for line, cells in rows]
+    return rows
+
+
+def _with_point(cell: str) -> str:
+    return cell.replace(",", ".") if looks_numeric(cell) else cell
+
+
+def read_edges(path: str | Path) -> list[tuple[str, str]]:
+    """Return the pairs of node names in the first two columns of an edge list."""
+    rows = read_rows(path)
+    first, rest = rows[0].cells[:2], rows[1:]
+    words_over_numbers = not any(map(looks_numeric, first)) and all(
+        looks_numeric(cell) for row in rest for cell in row.cells[:2]
+    )
+    if _EDGE_HEADERS.fullmatch(" ".join(first).casefold()) or (rest and words_over_numbers):
+        rows = rest
+    for line, cells in rows:
+        # A third column is a weight, or the attributes that NetworkX writes.
+        is_pair = len(cells) == 2 or (len(cells) == 3 and looks_numeric(cells[2]))
+        if not (is_pair or "".join(cells[2:]).startswith("{")) or not all(cells[:2]):
+            raise InputError(f"{path}, line {line}: expected the two nodes of one link.")
+    return [(cells[0], cells[1]) for _, cells in rows]
+
+
+def read_numbers(path: str | Path) -> np.ndarray:
+    """Return a matrix of numbers, which may be infinite. A header row of words is skipped."""
+    rows = read_rows(path)
+    if len(rows) > 1 and all(math.isnan(parse_number(cell)) for cell in rows[0].cells):
+        rows = rows[1:]
+    width = len(rows[0].cells)
+    for line, cells in rows:
+        if len(cells) != width:
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} values, but line {rows[0].line} has {width}. "
+                "Give every row the same number."
+            )
+    matrix = np.array([[parse_number(cell) for cell in row.cells] for row in rows])
+    for row, column in np.argwhere(np.isnan(matrix))[:1]:
+        line, cells = rows[row]
+        raise InputError(
+            f"{path}, line {line}, column {column + 1}: {cells[column]!r} is not a number."
+        )
+    return matrix
