@@ -1,24 +1,41 @@
-"""Start ranks, or recognise that someone else has."""
+"""Start ranks, or check the ones that someone else has started."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Mapping
 
 from mpigc.cluster.library import find_library, find_mpiexec
+from mpigc.cluster.rank import SUPERVISED, launched, launched_size, notify, started_by_mpiexec
 from mpigc.errors import InputError
 
-
-def launched() -> bool:
-    return "OMPI_COMM_WORLD_SIZE" in os.environ or "PMI_SIZE" in os.environ
+__all__ = ["check_launch", "launch", "launched", "mpiexec_command"]
 
 
 def check_launch(world_size: int) -> None:
-    if int(os.environ.get("PMI_SIZE", 1)) > world_size:
-        raise InputError("separate worlds")
+    """Refuse processes that were started together and did not find each other. Call on joining."""
+    if launched() and world_size < launched_size():
+        raise InputError(
+            f"{launched_size()} processes were started, but they are separate MPI worlds of size "
+            f"{world_size}, and each would train alone. {_how_to_launch()}"
+        )
+    notify("joined")
+
+
+def _how_to_launch() -> str:
+    library = find_library()
+    if started_by_mpiexec():
+        return (
+            f"The launcher belongs to another MPI than mpi4py's {library.vendor} ({library.path}). "
+            f"Use {find_mpiexec(library)}, or leave the launcher out and give mpigc `-n RANKS`."
+        )
+    return (
+        f"{library.vendor} needs `srun --mpi={library.srun_plugin}`. If `srun --mpi=list` does "
+        "not offer that, leave srun out and give mpigc `-n RANKS`."
+    )
 
 
 def mpiexec_command(ranks: int) -> list[str]:
+    """The words that start `ranks` copies of whatever program follows them."""
     library = find_library()
     command = [str(find_mpiexec(library)), "-n", str(ranks)]
     if library.is_open_mpi:
@@ -28,6 +45,14 @@ def mpiexec_command(ranks: int) -> list[str]:
     return command
 
 
-def launch(ranks: int, python_arguments: list[str], env: Mapping[str, str] = {}) -> int:
-    command = [*mpiexec_command(ranks), sys.executable, *python_arguments]
-    return subprocess.run(command, env=os.environ | env).returncode
+def launch(ranks: int, python_arguments: list[str], env: Mapping[str, str] | None = None) -> int:
+    """Run Python on `ranks` new ranks, with `env` added, and return the job's exit status."""
+    from mpigc.cluster.supervisor import supervise
+
+    added = {SUPERVISED: "1", **(env or {})}
+    command = mpiexec_command(ranks)
+    is_open_mpi = find_library().is_open_mpi
+    if is_open_mpi:  # it passes only named variables on to other hosts
+        command += [word for name in added for word in ("-x", name)]
+    command += [sys.executable, *python_arguments]
+    return supervise(command, os.environ | added, deaf_to_sigterm=is_open_mpi)

@@ -3,36 +3,38 @@
 import signal
 import threading
 from types import FrameType
-from typing import Any, Self
+from typing import Any, ClassVar
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-INTERRUPTED = 75  # EX_TEMPFAIL: the exit status of a run that has checkpointed and can resume
-
-
-def defer_signals() -> None:
-    """Keep stop signals waiting for the first `StopRequest`, so that a starting rank survives."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+INTERRUPTED = 75  # EX_TEMPFAIL: the exit status of a run that was stopped and can resume
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class StopRequest:
-    """While entered, a stop signal sets `requested`, and a second Ctrl-C ends the process."""
+    """While entered, a stop signal sets `requested`, and a second Ctrl-C raises KeyboardInterrupt.
+
+    Entering one inside another gives the outer one, so a signal between two runs is not lost.
+    """
+
+    _outermost: ClassVar["StopRequest | None"] = None
 
     def __init__(self) -> None:
         self.requested = False
         self._interrupted = False
-        self._handlers: dict[signal.Signals, Any] = {}
+        self._replaced: dict[signal.Signals, Any] = {}
 
-    def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
-            self._mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        return self
+    def __enter__(self) -> "StopRequest":
+        if threading.current_thread() is not threading.main_thread():
+            return self
+        if StopRequest._outermost is None:
+            StopRequest._outermost = self
+            self._replaced = {number: signal.signal(number, self._note) for number in _STOP_SIGNALS}
+        return StopRequest._outermost
 
     def __exit__(self, *exception: object) -> None:
-        if self._handlers:
-            signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if StopRequest._outermost is self:
+            StopRequest._outermost = None
+            for number, handler in self._replaced.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.requested = True
