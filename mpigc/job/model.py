@@ -20,6 +20,7 @@ class ModelTable(Table):
     hidden: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     dtype: Annotated[str, one_of("float32", "float64")] | None = None
     device: Annotated[str, one_of("cpu", "cuda")] = "cpu"
+    chunk_size: PositiveInt | None = None
     options: Options
 
     @property

@@ -49,9 +49,9 @@ def build_model(
         loss, outputs = kernels.LOGISTIC, 1
     if table.kind == "mlp":
         widths = [features, *(table.hidden or DEFAULT_HIDDEN), outputs]
-        model = Perceptron(widths, loss, table.l2, dtype, seed)
+        model = Perceptron(widths, loss, table, dtype, seed)
     else:
-        model = Linear([features, outputs], loss, table.l2, dtype, seed)
+        model = Linear([features, outputs], loss, table, dtype, seed)
     if model.size > MOST_PARAMETERS:
         raise InputError(
             f"Layers of widths {model.widths} have {model.size:,} parameters, and the limit is "

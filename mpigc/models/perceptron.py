@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpigc.job.model import ModelTable
 from mpigc.layout import Layout
 from mpigc.models import kernels
 from mpigc.models.draws import keyed_draws
@@ -27,9 +28,9 @@ class Perceptron:
     device = None
 
     def __init__(
-        self, widths: Sequence[int], loss: int, l2: float, dtype: DTypeLike, seed: int
+        self, widths: Sequence[int], loss: int, table: ModelTable, dtype: DTypeLike, seed: int
     ) -> None:
-        self.widths, self.loss, self.l2, self.seed = widths, loss, l2, seed
+        self.widths, self.loss, self.l2, self.seed = widths, loss, table.l2, seed
         shapes: dict[str, tuple[int, ...]] = {}
         for number, (inputs, outputs) in enumerate(pairwise(widths), start=1):
             prefix = f"layer{number}." if len(widths) > 2 else ""
@@ -37,7 +38,7 @@ class Perceptron:
         self.parameters = Layout(shapes, dtype)
         self.statistics = Layout({}, dtype)
         self.size, self.dtype = self.parameters.size, self.parameters.dtype
-        self._chunk_rows = max(256, CHUNK_ENTRIES // sum(widths))
+        self._chunk_rows = table.chunk_size or max(256, CHUNK_ENTRIES // sum(widths))
 
     def initial_state(self) -> np.ndarray:
         """Draw weights uniformly with variance 1/fan-in. Biases start at zero."""

@@ -13,7 +13,7 @@ from mpigc.layout import Layout
 
 
 class Batches(NamedTuple):
-    """Batch i is `rows[offsets[i]:offsets[i + 1]]`. `keys[i]` seeds its dropout and augmentation."""
+    """Batch i is `rows[offsets[i]:offsets[i + 1]]`. `keys[i]` seeds its random draws."""
 
     rows: np.ndarray
     offsets: np.ndarray

@@ -1,0 +1,145 @@
+"""Make the module and the loss that a job names, and try them once before training."""
+
+import inspect
+import math
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mpigc import plugins
+from mpigc.errors import InputError, suggest
+from mpigc.job.model import ModelTable
+from mpigc.models.draws import keyed_draws
+from mpigc.models.networks import NETWORKS
+from mpigc.models.torch_losses import labelled, squared_error
+from mpigc.models.torch_model import Loss, TorchModel
+from mpigc.randomness import derive_key
+
+if TYPE_CHECKING:
+    from mpigc.data import Description
+
+# By default a chunk of a huge batch holds about this many features, within these counts of rows.
+CHUNK_FEATURES = 1 << 20
+FEWEST_ROWS, MOST_ROWS = 16, 1024
+TRIAL_ROWS = 3
+
+
+def build_torch_model(
+    table: ModelTable, description: "Description", dtype: np.dtype, seed: int, local_rank: int
+) -> TorchModel:
+    device = local_gpu(local_rank) if table.device == "cuda" else None
+    precision = getattr(torch, dtype.name)
+    with keyed_draws(derive_key(seed, "initial weights")):
+        loss, module_options = _make_loss(table)
+        module = _make_module(table, description, module_options).to(precision)
+        if isinstance(loss, nn.Module):
+            loss.to(precision)
+        changing = _try_out(table, module, loss, *_trial_batch(table, description, precision))
+    if device is not None:
+        torch.backends.cudnn.deterministic = True  # all holders of a block must agree
+        for part in (module, loss):
+            if isinstance(part, nn.Module):
+                part.to(device)
+    fitting = CHUNK_FEATURES // math.prod(description.input_shape)
+    chunk_rows = table.chunk_size or min(max(fitting, FEWEST_ROWS), MOST_ROWS)
+    return TorchModel(module, loss, table, dtype, changing, chunk_rows, device)
+
+
+def local_gpu(local_rank: int) -> torch.device:
+    """Deal a host's ranks over its visible GPUs, and make this rank's the current one."""
+    if not torch.cuda.is_available():
+        raise InputError(
+            "model.device = 'cuda', but PyTorch finds no GPU on this host. Install a CUDA build "
+            "of PyTorch, ask for GPUs with slurm.gpus_per_node, or use model.device = 'cpu'."
+        )
+    device = torch.device("cuda", local_rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
+
+
+def _make_loss(table: ModelTable) -> tuple[Loss, dict[str, Any]]:
+    """Return the loss, which takes the options that its signature names, and the other options."""
+    if table.loss is None or not plugins.is_reference(table.loss):
+        return nn.functional.cross_entropy if table.classifies else squared_error, table.options
+    loss = plugins.load(table.loss)
+    names = inspect.signature(loss).parameters
+    own = {name: value for name, value in table.options.items() if name in names}
+    others = {name: value for name, value in table.options.items() if name not in names}
+    if inspect.isclass(loss):
+        return plugins.call(table.loss, **own), others
+    return partial(loss, **own) if own else loss, others
+
+
+def _make_module(
+    table: ModelTable, description: "Description", options: dict[str, Any]
+) -> nn.Module:
+    reference = table.kind
+    if table.kind in NETWORKS:
+        reference = f"mpigc.models.networks:{NETWORKS[table.kind].__name__}"
+        _check_options(table.kind, options)
+    names = inspect.signature(plugins.load(reference)).parameters
+    if description.vocabulary is not None and "vocabulary_size" in names:
+        options = options | {"vocabulary_size": len(description.vocabulary)}
+    module = plugins.call(reference, tuple(description.input_shape), description.outputs, **options)
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"model.kind: {table.kind} returned {type(module).__name__}. "
+            "It must return a torch.nn.Module."
+        )
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise InputError(f"model.kind: {table.kind} has no parameter that requires a gradient.")
+    # A module in training mode may hold parts that were put in evaluation mode on purpose.
+    return (module if module.training else module.train()).cpu()
+
+
+def _check_options(kind: str, options: dict[str, Any]) -> None:
+    """A built-in network's options are sizes, apart from a dropout rate."""
+    parameters = inspect.signature(NETWORKS[kind]).parameters.values()
+    known = [option.name for option in parameters if option.default is not option.empty]
+    for name, value in options.items():
+        if name not in known:
+            raise InputError(f"model.options.{name} is not known to {kind}. {suggest(name, known)}")
+        if name == "dropout":
+            if type(value) not in (int, float) or not 0 <= value < 1:
+                raise InputError(f"model.options.dropout is {value!r}. Give a rate from 0 below 1.")
+        elif type(value) is not int or value < 1:
+            raise InputError(f"model.options.{name} is {value!r}. Give a positive integer.")
+
+
+def _trial_batch(
+    table: ModelTable, description: "Description", precision: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    shape, last_class = (TRIAL_ROWS, *description.input_shape), description.outputs - 1
+    if description.vocabulary is not None:
+        return torch.full(shape, len(description.vocabulary) - 1), torch.full(shape, last_class)
+    features = torch.rand(shape, dtype=precision)
+    if table.classifies:
+        return features, torch.full((TRIAL_ROWS,), last_class)
+    return features, torch.rand(TRIAL_ROWS, description.outputs, dtype=precision)
+
+
+def _try_out(
+    table: ModelTable, module: nn.Module, loss: Loss, inputs: Tensor, targets: Tensor
+) -> list[str]:
+    """Return the buffers that a training pass changes, and leave them as they were."""
+    try:
+        with torch.no_grad():
+            if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+                module(inputs)
+            before = {name: buffer.clone() for name, buffer in module.named_buffers()}
+            value = loss(*labelled(module(inputs), targets, table.classifies))
+    except (RuntimeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"model.kind = {table.kind!r} and its loss fail on {inputs.dtype} inputs of shape "
+            f"{tuple(inputs.shape)} with {targets.dtype} targets of shape {tuple(targets.shape)}: "
+            f"{error}\nSize the module from the factory's input_shape and outputs."
+        ) from error
+    if not torch.is_tensor(value) or value.numel() != 1:
+        raise InputError(f"model.loss: {table.loss} must return one tensor: the batch's mean loss.")
+    changing = [name for name, old in before.items() if not old.equal(module.get_buffer(name))]
+    for name in changing:
+        module.get_buffer(name).copy_(before[name])
+    return changing

@@ -1,0 +1,165 @@
+"""Any `torch.nn.Module` as a Model: its parameters and gradients are views of flat vectors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mpigc.job.model import ModelTable
+from mpigc.layout import Layout
+from mpigc.models.draws import keyed_draws
+from mpigc.models.protocol import Batches, chunks, decayed_spans, l2_penalty
+from mpigc.models.torch_losses import labelled, trim_padding
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class TorchModel:
+    """`changing` names the buffers that a training pass updates.
+
+    The floating-point ones are the model's statistics. The others count batches, and start each
+    batch from their first value, so that no batch depends on those that the rank saw before.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        loss: Loss,
+        table: ModelTable,
+        dtype: np.dtype,
+        changing: Sequence[str],
+        chunk_rows: int,
+        device: torch.device | None,
+    ) -> None:
+        self.module, self.loss, self.table = module, loss, table
+        self.dtype, self.device, self._chunk_rows = dtype, device, chunk_rows
+        trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        buffers = {name: module.get_buffer(name) for name in changing}
+        running = {name: b for name, b in buffers.items() if b.is_floating_point()}
+        self.parameters = Layout({name: tuple(p.shape) for name, p in trainable.items()}, dtype)
+        self.statistics = Layout({name: tuple(b.shape) for name, b in running.items()}, dtype)
+        self.size = self.parameters.size + self.statistics.size
+
+        self._trainable = list(trainable.values())
+        # Buffers are looked up at each use, since a module may replace one rather than update it.
+        self._running = [_owner(module, name) for name in running]
+        self._counters = [
+            (*_owner(module, name), buffer.clone())
+            for name, buffer in buffers.items()
+            if name not in running
+        ]
+        self._modes = [(part, part.training) for part in module.modules()]
+        tensors = [*trainable.values(), *running.values()]
+        self._initial = torch.cat([tensor.detach().flatten() for tensor in tensors]).cpu().numpy()
+        self._parameters_at = self._gradients_at = 0
+
+    def initial_state(self) -> np.ndarray:
+        return self._initial.copy()
+
+    def gradients(self, states: Any, samples: Any, batches: Batches, out: Any) -> None:
+        states, result = torch.as_tensor(states, device=self.device), torch.as_tensor(out)
+        staged = self.device is not None and isinstance(out, np.ndarray)
+        for batch in range(len(out)):
+            row = states.new_empty(self.size) if staged else result[batch]
+            with keyed_draws(int(batches.keys[batch]), self.device), torch.enable_grad():
+                state = states[batch] if states.ndim == 2 else states
+                self._gradient(state, samples, batches.rows_of(batch), row)
+            if staged:
+                result[batch].copy_(row)
+
+    def evaluate(self, states: Any, samples: Any) -> np.ndarray:
+        if states.ndim == 2:
+            return np.array([self.evaluate(state, samples) for state in states]).reshape(-1, 3)
+        self._load(torch.as_tensor(states, device=self.device))
+        totals = np.array([0, 0 if self.table.classifies else np.nan, 0], dtype=float)
+        self.module.eval()
+        with keyed_draws(0, self.device), torch.no_grad():
+            for rows in chunks(np.arange(len(samples)), self._chunk_rows):
+                outputs, targets = self._forward(samples, rows)
+                correct = _correct(outputs, targets) if self.table.classifies else 0
+                count = len(targets)
+                totals += (self.loss(outputs, targets).item() * count, correct, count)
+        for part, training in self._modes:
+            part.training = training
+        return totals
+
+    def penalty(self, states: np.ndarray) -> Any:
+        return l2_penalty(self.table.l2, self.parameters, states)
+
+    def valid_statistics(self, statistics: np.ndarray) -> bool:
+        named = self.statistics.split(statistics)
+        variances = (values for name, values in named.items() if name.endswith("running_var"))
+        return bool(np.isfinite(statistics).all()) and all((v >= 0).all() for v in variances)
+
+    def export(self, state: np.ndarray) -> dict[str, np.ndarray]:
+        self._load(torch.as_tensor(state, device=self.device))
+        entries = self.module.state_dict().items()
+        return {name: t.numpy(force=True).copy() for name, t in entries if torch.is_tensor(t)}
+
+    def _gradient(self, state: Tensor, samples: Any, rows: np.ndarray, out: Tensor) -> None:
+        self._load(state)
+        gradient = out[: self.parameters.size].zero_()
+        if gradient.data_ptr() != self._gradients_at:
+            self._gradients_at = gradient.data_ptr()
+            for parameter, view in self._views(gradient):
+                parameter.grad = view
+        if len(rows) <= self._chunk_rows:
+            self.loss(*self._forward(samples, *chunks(rows, len(rows)))).backward()
+        else:
+            gradient /= self._accumulate(samples, rows)
+        if self.table.l2:
+            for span in decayed_spans(self.parameters):
+                gradient[span].add_(state[span], alpha=self.table.l2)
+        if self._running:
+            updated = [getattr(*buffer).detach().flatten() for buffer in self._running]
+            torch.cat(updated, out=out[self.parameters.size :])
+
+    def _accumulate(self, samples: Any, rows: np.ndarray) -> int:
+        """Add the gradient of the summed loss, and return the count of samples or tokens."""
+        count = 0
+        for chunk in chunks(rows, self._chunk_rows):
+            outputs, targets = self._forward(samples, chunk)
+            (self.loss(outputs, targets) * len(targets)).backward()
+            count += len(targets)
+        return count
+
+    def _load(self, state: Tensor) -> None:
+        # The views keep their memory alive, so an equal address means the same vector.
+        if state.data_ptr() != self._parameters_at:
+            self._parameters_at = state.data_ptr()
+            for parameter, view in self._views(state[: self.parameters.size]):
+                parameter.data = view
+        if self._running:
+            copies = self.statistics.split(state[self.parameters.size :].clone())
+            for (owner, name), values in zip(self._running, copies.values(), strict=True):
+                getattr(owner, name).data = values
+        for owner, name, first in self._counters:
+            getattr(owner, name).copy_(first)
+
+    def _views(self, vector: Tensor) -> list[tuple[nn.Parameter, Tensor]]:
+        pieces = vector.split_with_sizes([parameter.numel() for parameter in self._trainable])
+        return [(p, piece.view_as(p)) for p, piece in zip(self._trainable, pieces, strict=True)]
+
+    def _forward(self, samples: Any, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+        features, targets = samples.batch(rows)
+        if not isinstance(features, np.ndarray):
+            features = features.toarray()
+        elif self.table.classifies and targets.ndim == 2:
+            features, targets = trim_padding(features, targets)
+        # Copied, because a slice is the data set's own memory and a module may work in place.
+        inputs, labels = (torch.tensor(array, device=self.device) for array in (features, targets))
+        return labelled(self.module(inputs), labels, self.table.classifies)
+
+
+def _owner(module: nn.Module, name: str) -> tuple[nn.Module, str]:
+    path, _, attribute = name.rpartition(".")
+    return module.get_submodule(path), attribute
+
+
+def _correct(outputs: Tensor, targets: Tensor) -> int:
+    """A single score is a logit for class 1, as a user's binary loss has it."""
+    scores = outputs.reshape(len(targets), -1)
+    predicted = scores.argmax(dim=1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    return int((predicted == targets).sum())
