@@ -10,6 +10,9 @@ from mpigc.errors import InputError
 
 __all__ = ["check_launch", "launch", "launched", "mpiexec_command"]
 
+_HOST_LISTS = ("PBS_NODEFILE", "PE_HOSTFILE", "LSB_JOBID", "PRTE_MCA_prte_default_hostfile")
+_TRANSPORT_CHOICES = ("OMPI_MCA_pml", "OMPI_MCA_btl")
+
 
 def check_launch(world_size: int) -> None:
     """Refuse processes that were started together and did not find each other. Call on joining."""
@@ -34,23 +37,37 @@ def _how_to_launch() -> str:
     )
 
 
-def mpiexec_command(ranks: int) -> list[str]:
+def mpiexec_command(ranks: int, *, ulfm: bool = True) -> list[str]:
     """The words that start `ranks` copies of whatever program follows them."""
     library = find_library()
     command = [str(find_mpiexec(library)), "-n", str(ranks)]
     if library.is_open_mpi:
         command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    if library.ulfm:
+        if _needs_no_fabric():  # looking for one takes a second
+            command += ["--mca", "pml", "ob1", "--mca", "btl", "^ofi,uct,openib,usnic"]
+    if ulfm and library.ulfm and os.environ.get("MPIGC_ULFM") != "0":
         command += ["--with-ft", "ulfm"]
     return command
 
 
-def launch(ranks: int, python_arguments: list[str], env: Mapping[str, str] | None = None) -> int:
+def _needs_no_fabric() -> bool:
+    """Whether the ranks will share this host, and the user has chosen no transport."""
+    hosts = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+    return hosts == 1 and os.environ.keys().isdisjoint(_HOST_LISTS + _TRANSPORT_CHOICES)
+
+
+def launch(
+    ranks: int,
+    python_arguments: list[str],
+    env: Mapping[str, str] | None = None,
+    *,
+    ulfm: bool = True,
+) -> int:
     """Run Python on `ranks` new ranks, with `env` added, and return the job's exit status."""
     from mpigc.cluster.supervisor import supervise
 
     added = {SUPERVISED: "1", **(env or {})}
-    command = mpiexec_command(ranks)
+    command = mpiexec_command(ranks, ulfm=ulfm)
     is_open_mpi = find_library().is_open_mpi
     if is_open_mpi:  # it passes only named variables on to other hosts
         command += [word for name in added for word in ("-x", name)]
