@@ -8,10 +8,19 @@ from mpigc.cluster.library import find_library, find_mpiexec
 from mpigc.cluster.rank import SUPERVISED, launched, launched_size, notify, started_by_mpiexec
 from mpigc.errors import InputError
 
-__all__ = ["check_launch", "launch", "launched", "mpiexec_command"]
+__all__ = ["check_launch", "launch", "launched", "mpiexec_command", "skip_fabric_search"]
 
-_HOST_LISTS = ("PBS_NODEFILE", "PE_HOSTFILE", "LSB_JOBID", "PRTE_MCA_prte_default_hostfile")
-_TRANSPORT_CHOICES = ("OMPI_MCA_pml", "OMPI_MCA_btl")
+_SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib,usnic"}
+
+
+def skip_fabric_search() -> None:
+    """Save the second in which Open MPI looks for a network that one host does not need.
+
+    Call this before MPI starts. A transport that the user has chosen is left alone.
+    """
+    one_host = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(launched_size())
+    if one_host and os.environ.keys().isdisjoint(_SHARED_MEMORY):
+        os.environ.update(_SHARED_MEMORY)
 
 
 def check_launch(world_size: int) -> None:
@@ -43,17 +52,9 @@ def mpiexec_command(ranks: int, *, ulfm: bool = True) -> list[str]:
     command = [str(find_mpiexec(library)), "-n", str(ranks)]
     if library.is_open_mpi:
         command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-        if _needs_no_fabric():  # looking for one takes a second
-            command += ["--mca", "pml", "ob1", "--mca", "btl", "^ofi,uct,openib,usnic"]
     if ulfm and library.ulfm and os.environ.get("MPIGC_ULFM") != "0":
         command += ["--with-ft", "ulfm"]
     return command
-
-
-def _needs_no_fabric() -> bool:
-    """Whether the ranks will share this host, and the user has chosen no transport."""
-    hosts = int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
-    return hosts == 1 and os.environ.keys().isdisjoint(_HOST_LISTS + _TRANSPORT_CHOICES)
 
 
 def launch(
