@@ -7,6 +7,9 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import is_jitted
+
+from mpigc.kernel_cache import cache_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,7 +21,14 @@ _threads = 1
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
     """Compile a function with Numba on first call, and keep the machine code on disk."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+
+    def decorate(function: Function) -> Function:
+        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        if is_jitted(compiled):  # not under NUMBA_DISABLE_JIT
+            cache_on_disk(compiled)
+        return compiled
+
+    return decorate
 
 
 def set_threads(count: int) -> None:

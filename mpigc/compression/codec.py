@@ -5,28 +5,33 @@ belong, each padded to 8 bytes. A vector that is not finite has NaN for every va
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mpigc.compression.flow import (
     KEPT,
-    KEY,
     PAYLOAD,
     RUN,
-    SOURCES,
+    checked_address,
     cut_into_runs,
     entry_address,
     find_nonfinite,
     keep_all,
     mix,
     row_addresses,
+    start_flow,
+    tensor_addresses,
 )
 from mpigc.compression.machine import pointer
 from mpigc.errors import InputError
 from mpigc.jit import kernel, spread
 from mpigc.layout import Layout
 
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+_BYTE = np.dtype(np.uint8)
 _NAN_BYTE = 0xFF  # a float of any width that is made of these is a NaN
 
 
@@ -43,7 +48,7 @@ class Codec(ABC):
     def __init__(
         self, layout: Layout, entries: int, other_bytes: int = 0, half: bool = False
     ) -> None:
-        if layout.dtype not in (np.float32, np.float64):
+        if layout.dtype not in FLOATS:
             raise InputError(f"Cannot compress {layout.dtype}: use float32 or float64.")
         self.layout = layout
         self.entries = entries
@@ -53,6 +58,7 @@ class Codec(ABC):
         self.nbytes = self.value_bytes + padded(other_bytes)
         self.runs = cut_into_runs(layout)
         self.one = layout.dtype.type(1)
+        self._no_gaps = np.zeros(len(layout.shapes), np.int64)
 
     @abstractmethod
     def select(self, flow: np.ndarray, factor: Any) -> None:
@@ -60,53 +66,61 @@ class Codec(ABC):
 
     @abstractmethod
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
-        """Add the weighted payload at each address in `payloads` to the vector at its target."""
+        """Add the payload at each address to the vector at its target, unless its weight is 0."""
 
     def pack(self, vectors: np.ndarray, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Compress each row of `vectors`, without feedback. Return which of them were finite."""
-        flow = self.start_flow(self.vector_addresses(vectors)[:, None], keys, out)
-        finite = self.screen(flow, out)
-        self.select(flow[finite], self.one)
+        flow, finite = self.screen(self.flow_of_rows(vectors, keys, out), out)
+        self.select(flow, self.one)
         return finite
 
     def add(
         self, target: np.ndarray, payloads: np.ndarray, rows: np.ndarray, weights: np.ndarray
     ) -> None:
         """Add `weights[i] * payloads[rows[i]]` to `target`, in order. Weight 0 skips a row."""
-        weights = np.asarray(weights, np.float64)
-        used = weights != 0
-        addresses = self.payload_addresses(payloads)[rows][used]
-        targets = self.vector_addresses(target[None]).repeat(len(addresses))
-        self.add_each(targets, addresses, weights[used])
+        self.add_at(target, self.payload_addresses(payloads, rows), weights)
+
+    def add_at(self, target: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
+        if len(payloads) != len(weights) or not target.flags.writeable:
+            raise ValueError("adding needs a writable target, and a weight for each row")
+        targets = np.empty_like(payloads)
+        targets.fill(checked_address(target, (self.layout.size,), self.layout.dtype))
+        self.add_each(targets, payloads, weights)
 
     def finite(self, payloads: np.ndarray) -> np.ndarray:
         """Say which payloads came from a finite vector."""
         first_values = payloads[..., : self.value_size]
         return (first_values != _NAN_BYTE).any(axis=-1) | (self.entries == 0)
 
-    def vector_addresses(self, vectors: np.ndarray) -> np.ndarray:
-        return row_addresses(vectors, self.layout.size, self.layout.dtype)
+    def payload_addresses(self, payloads: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return row_addresses(payloads, self.nbytes, _BYTE, rows)
 
-    def payload_addresses(self, payloads: np.ndarray) -> np.ndarray:
-        return row_addresses(payloads, self.nbytes, np.uint8)
+    def flow_of_rows(self, vectors: np.ndarray, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
+        first = checked_address(vectors, (len(keys), self.layout.size), self.layout.dtype)
+        return self._flow(self._no_gaps, first, vectors.strides[0], keys, out)
 
-    def start_flow(self, sources: np.ndarray, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Return a flow without feedback from the addresses `sources` to the rows of `out`."""
-        if not len(sources) == len(keys) == len(out):
-            raise ValueError("each vector needs one key and one row for its payload")
-        flow = np.zeros((len(out), SOURCES + len(self.layout.shapes)), np.int64)
-        flow[:, PAYLOAD] = self.payload_addresses(out)
-        flow[:, KEY] = np.asarray(keys, np.uint64).view(np.int64)
-        flow[:, SOURCES:] = sources
-        out[:, max(self.value_bytes - 8, 0) :] = 0  # padding, and bits that are only ever set
-        return flow
+    def flow_of_tensors(
+        self, tensors: Sequence[np.ndarray | None], key: int, out: np.ndarray
+    ) -> np.ndarray:
+        sources = tensor_addresses(tensors, self.layout)
+        return self._flow(sources, 0, 0, np.array([key], np.uint64), out)
 
-    def screen(self, flow: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Return which rows of a flow are finite, and write the payloads of the others."""
-        finite = np.ones(len(flow), np.bool_)
+    def _flow(
+        self, sources: np.ndarray, first: int, stride: int, keys: np.ndarray, out: np.ndarray
+    ) -> np.ndarray:
+        payload = checked_address(out, (len(keys), self.nbytes), _BYTE)
+        return start_flow(
+            sources, first, stride, keys, payload, out.strides[0], self.value_bytes, self.nbytes
+        )
+
+    def screen(self, flow: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the finite rows of a flow, and which they are. Write the others' payloads."""
+        finite = np.empty(len(flow), np.bool_)
+        finite.fill(True)
         if any(self.over_runs(find_nonfinite, flow, self.one, finite)):
             self.mark_nonfinite(out, ~finite)
-        return finite
+            return flow[finite], finite
+        return flow, finite
 
     def mark_nonfinite(self, out: np.ndarray, rows: np.ndarray) -> None:
         out[rows] = 0
@@ -132,8 +146,8 @@ class DenseCodec(Codec):
         self.over_runs(_send_all, flow, factor)
 
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
-        size, weights = self.layout.size, weights.astype(self.layout.dtype)
-        spread(_add_dense, size, size * len(targets), targets, payloads, weights)
+        size = self.layout.size
+        spread(_add_dense, size, size * len(targets), targets, payloads, weights, self.one)
 
 
 @kernel()
@@ -149,10 +163,11 @@ def _send_all(first: int, last: int, flow: np.ndarray, factor: Any, runs: np.nda
 
 @kernel()
 def _add_dense(
-    first: int, last: int, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray
+    first: int, last: int, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray, like: Any
 ) -> None:
     for start in range(first, last, RUN):
         for number, weight in enumerate(weights):
-            target, values = pointer(targets[number], weight), pointer(payloads[number], weight)
-            for index in range(start, min(start + RUN, last)):
-                target[index] += weight * values[index]
+            target = pointer(entry_address(targets[number], start, like), like)
+            values = pointer(entry_address(payloads[number], start, like), like)
+            for index in range(min(RUN, last - start) if weight else 0):
+                target[index] += type(like)(weight) * values[index]

@@ -68,6 +68,8 @@ class CustomCodec(Codec):
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
         dtype = self.layout.dtype
         for address, payload, weight in zip(targets, payloads, weights.astype(dtype), strict=True):
+            if not weight:
+                continue
             target = _array_at(address, self.layout.size, dtype)
             if not self.finite(_array_at(payload, self.nbytes, np.uint8)):
                 target[:] = np.nan

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mpigc.compression.codec import Codec, DenseCodec
-from mpigc.compression.flow import BASE, KEPT, PAYLOAD, SOURCES, tensor_addresses
+from mpigc.compression.flow import BASE, KEPT, PAYLOAD, SOURCES, row_addresses
 from mpigc.errors import InputError, suggest
 
 _STATE_NAMES = {"none": [], "memory": ["residual"], "ef21": ["estimate"]}
@@ -33,6 +33,10 @@ def check_state(state: Mapping[str, np.ndarray], names: Sequence[str], shape: tu
         )
 
 
+def _addresses(vectors: np.ndarray) -> np.ndarray:
+    return row_addresses(vectors, vectors.shape[1], vectors.dtype, np.arange(len(vectors)))
+
+
 class Encoder:
     """The sender's state for `streams` workers. A vector that is not finite never enters it.
 
@@ -50,13 +54,12 @@ class Encoder:
     ) -> None:
         self.codec, self.feedback, self.momentum, self.hold = codec, feedback, momentum, hold
         # A held change is written to a stream's other side, and a commit only swaps the sides.
-        shape = (1 + hold, streams, codec.layout.size)
-        self._vectors = {
-            name: np.zeros(shape, codec.layout.dtype) for name in state_names(feedback, momentum)
-        }
+        shape = ((1 + hold) * streams, codec.layout.size)
+        self.state_names = state_names(feedback, momentum)
+        self._vectors = {name: np.zeros(shape, codec.layout.dtype) for name in self.state_names}
         self._addresses = {
-            name: np.array([codec.vector_addresses(side) for side in sides])
-            for name, sides in self._vectors.items()
+            name: _addresses(vectors).reshape(1 + hold, streams)
+            for name, vectors in self._vectors.items()
         }
         self._side = np.zeros(streams, np.int64)
         self._held = np.zeros(streams, np.bool_)
@@ -70,8 +73,8 @@ class Encoder:
         codec: Codec | None = None,
     ) -> np.ndarray:
         """Write each vector's payload to its row of `out`. Return which vectors were finite."""
-        sources = self.codec.vector_addresses(vectors)[:, None]
-        return self._encode(np.asarray(streams), sources, keys, out, codec or self.codec)
+        codec = codec or self.codec
+        return self._encode(streams, codec.flow_of_rows(vectors, keys, out), out, codec)
 
     def encode_tensors(
         self,
@@ -82,40 +85,34 @@ class Encoder:
         codec: Codec | None = None,
     ) -> bool:
         """Encode one vector that is given as the layout's tensors, with None for all zeros."""
-        sources = np.array([tensor_addresses(tensors, self.codec.layout)], np.int64)
-        keys = np.array([key], np.uint64)
-        return bool(
-            self._encode(np.array([stream]), sources, keys, out[None], codec or self.codec)[0]
-        )
+        codec = codec or self.codec
+        flow = codec.flow_of_tensors(tensors, key, out[None])
+        return bool(self._encode(np.array([stream]), flow, out[None], codec)[0])
 
     def commit(self, streams: np.ndarray) -> None:
         """Let the latest `encode` of these streams take effect, once."""
-        self._side[streams] ^= self._held[streams]
-        self._held[streams] = False
+        if self._vectors:
+            self._side[streams] ^= self._held[streams]
+            self._held[streams] = False
 
     def state(self) -> dict[str, np.ndarray]:
-        streams = np.arange(len(self._side))
-        return {name: sides[self._side, streams] for name, sides in self._vectors.items()}
+        streams = len(self._side)
+        rows = self._side * streams + np.arange(streams)
+        return {name: vectors[rows] for name, vectors in self._vectors.items()}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        check_state(state, list(self._vectors), (len(self._side), self.codec.layout.size))
+        check_state(state, self.state_names, (len(self._side), self.codec.layout.size))
         self._side[:], self._held[:] = 0, False
-        for name, sides in self._vectors.items():
-            sides[0] = state[name]
+        for name, vectors in self._vectors.items():
+            vectors[: len(self._side)] = state[name]
 
     def _encode(
-        self,
-        streams: np.ndarray,
-        sources: np.ndarray,
-        keys: np.ndarray,
-        out: np.ndarray,
-        codec: Codec,
+        self, streams: np.ndarray, flow: np.ndarray, out: np.ndarray, codec: Codec
     ) -> np.ndarray:
-        flow = codec.start_flow(sources, keys, out)
-        finite = codec.screen(flow, out)
-        if self.hold:
-            self._held[streams] = finite
-        flow, streams = flow[finite], streams[finite]
+        flow, finite = codec.screen(flow, out)
+        if self._vectors:
+            self._held[streams] = finite & self.hold
+            streams = streams[finite]
         if self.momentum:
             flow[:, BASE], flow[:, KEPT] = self._old_and_new("velocity", streams)
             codec.keep_all(flow, codec.layout.dtype.type(self.momentum))
@@ -152,6 +149,7 @@ class Combiner:
         self._estimates = np.zeros(
             (workers * len(self._names), codec.layout.size), codec.layout.dtype
         )
+        self._addresses = _addresses(self._estimates)
         self._dense = DenseCodec(codec.layout)
 
     def add(
@@ -168,12 +166,9 @@ class Combiner:
             codec.add(target, payloads, workers, weights)
             return
         finite = codec.finite(payloads)[workers]
-        estimates = codec.vector_addresses(self._estimates)[workers]
-        changes = codec.payload_addresses(payloads)[workers]
-        codec.add_each(estimates[finite], changes[finite], np.ones(finite.sum()))
-        used = weights != 0
-        targets = codec.vector_addresses(target[None]).repeat(used.sum())
-        self._dense.add_each(targets, estimates[used], np.where(finite, weights, np.nan)[used])
+        estimates = self._addresses[workers]
+        codec.add_each(estimates, codec.payload_addresses(payloads, workers), finite * 1.0)
+        self._dense.add_at(target, estimates, np.where(finite | (weights == 0), weights, np.nan))
 
     def state(self) -> dict[str, np.ndarray]:
         return {name: self._estimates.copy() for name in self._names}

@@ -8,7 +8,7 @@ Every form of feedback is `work = source + factor · base`, followed by a select
 
 A *flow* is an int64 table with a row for each vector, and the columns below. They hold addresses,
 with 0 for none. So one compiled kernel reads rows of any stride, read-only arrays and separate
-tensors, without a copy. `row_addresses` and `tensor_addresses` do the bounds checks.
+tensors, without a copy. An array's shape is checked where its address is taken.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from mpigc.compression.machine import magnitude, pointer
+from mpigc.compression.machine import LANES, if_above, largest, magnitude, magnitudes, pointer
 from mpigc.jit import kernel
 from mpigc.layout import Layout
 
@@ -28,16 +28,60 @@ RUN = 2048  # entries that are handled at a time, so that they stay in the first
 inner = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 
 
-def row_addresses(array: np.ndarray, width: int, dtype: Any) -> np.ndarray:
-    """Return the address of each row, having checked that it is `width` adjacent `dtype`s."""
-    if array.dtype != dtype or array.shape[1:] != (width,):
-        raise ValueError(f"expected rows of {width} {dtype}, got {array.shape} {array.dtype}")
-    if width > 1 and len(array) and array.strides[1] != array.itemsize:
+@kernel()
+def address_of(array: np.ndarray) -> int:
+    """Return `array.ctypes.data`, four times as fast."""
+    return np.int64(array.ctypes.data)
+
+
+def checked_address(array: np.ndarray, shape: tuple[int, ...], dtype: Any) -> int:
+    """Return the address of a vector or of rows, whose entries must be adjacent."""
+    if array.shape != shape or array.dtype != dtype:
+        raise ValueError(f"expected {shape} {np.dtype(dtype)}, got {array.shape} {array.dtype}")
+    if array.strides[-1] != array.itemsize and shape[-1] > 1 and array.size:
         raise ValueError("the entries of each row must be adjacent in memory")
-    return array.ctypes.data + array.strides[0] * np.arange(len(array))
+    return address_of(array)
 
 
-def tensor_addresses(tensors: Sequence[np.ndarray | None], layout: Layout) -> list[int]:
+def row_addresses(array: np.ndarray, width: int, dtype: Any, rows: np.ndarray) -> np.ndarray:
+    first = checked_address(array, (len(array), width), dtype)
+    return _addresses_of_rows(first, array.strides[0], len(array), rows)
+
+
+@kernel()
+def _addresses_of_rows(first: int, stride: int, count: int, rows: np.ndarray) -> np.ndarray:
+    addresses = np.empty(len(rows), np.int64)
+    for number, row in enumerate(rows):
+        if not 0 <= row < count:
+            raise IndexError("there is no such row")
+        addresses[number] = first + stride * row
+    return addresses
+
+
+@kernel()
+def start_flow(
+    sources: np.ndarray,
+    first_source: int,
+    source_stride: int,
+    keys: np.ndarray,
+    first_payload: int,
+    payload_stride: int,
+    value_bytes: int,
+    nbytes: int,
+) -> np.ndarray:
+    """Return a flow without feedback, and clear each payload's padding and positions."""
+    flow = np.empty((len(keys), SOURCES + len(sources)), np.int64)
+    for number, row in enumerate(flow):
+        row[PAYLOAD], row[KEY] = first_payload + number * payload_stride, keys[number]
+        row[BASE] = row[KEPT] = 0
+        for tensor, source in enumerate(sources):
+            row[SOURCES + tensor] = first_source + number * source_stride + source
+        for word in range(max(value_bytes // 8 - 1, 0), nbytes // 8):
+            pointer(row[PAYLOAD], nbytes)[word] = 0
+    return flow
+
+
+def tensor_addresses(tensors: Sequence[np.ndarray | None], layout: Layout) -> np.ndarray:
     """Return, for each tensor, where the flat vector would start if the tensor were part of it."""
     addresses = []
     for tensor, shape, offset in zip(
@@ -46,12 +90,12 @@ def tensor_addresses(tensors: Sequence[np.ndarray | None], layout: Layout) -> li
         if tensor is None:
             addresses.append(0)
         elif tensor.shape == shape and tensor.dtype == layout.dtype and tensor.flags.c_contiguous:
-            addresses.append(tensor.ctypes.data - offset * tensor.itemsize)
+            addresses.append(address_of(tensor.ravel()) - offset * tensor.itemsize)
         else:
             raise ValueError(
                 f"expected a C-contiguous {shape} {layout.dtype}, got {tensor.shape} {tensor.dtype}"
             )
-    return addresses
+    return np.array(addresses, np.int64)
 
 
 def cut_into_runs(layout: Layout) -> np.ndarray:
@@ -122,15 +166,19 @@ def find_nonfinite(
     for unit in range(last - 1, first - 1, -1):
         number, run = unit // len(runs), runs[unit % len(runs)]
         address = flow[number, SOURCES + run[0]]
-        if address:
-            source = pointer(entry_address(address, run[1], like), like)
-            bad = False
-            for index in range(run[2]):
-                bad |= not abs(source[index]) <= np.finfo(like).max
-            if bad:
-                finite[number] = False
-                found = True
+        if address and not _all_finite(pointer(address, like), run[1], run[2]):
+            finite[number] = False
+            found = True
     return found
+
+
+@inner
+def _all_finite(floats: Any, start: int, count: int) -> bool:
+    best = magnitudes(floats, start, count % LANES)
+    for index in range(start + count % LANES, start + count, LANES):
+        new = magnitudes(floats, index, LANES)
+        best = if_above(new, best, new, best)
+    return largest(best) <= magnitude(np.finfo(floats[start]).max)
 
 
 @inner

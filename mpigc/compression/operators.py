@@ -1,5 +1,6 @@
 """The compressors as a notebook uses them, one array at a time, and as a job names them."""
 
+import secrets
 from abc import ABC, abstractmethod
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -8,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpigc import plugins
-from mpigc.compression.codec import Codec, DenseCodec
+from mpigc.compression.codec import FLOATS, Codec, DenseCodec
 from mpigc.compression.custom import Compressor, CustomCodec
-from mpigc.compression.flow import BASE, KEPT
+from mpigc.compression.flow import BASE, KEPT, address_of
 from mpigc.compression.pooling import MaxPoolCodec, RandPoolCodec
 from mpigc.compression.quotas import RandKCodec
 from mpigc.compression.topk import TopKCodec
@@ -42,23 +43,32 @@ class Payload(NamedTuple):
         return dense.reshape(layout.shapes["array"])
 
 
+class _Keys:
+    """A new key for each call."""
+
+    def __init__(self, seed: int | None) -> None:
+        self._key = secrets.randbits(64) if seed is None else derive_key(seed, "compress")
+
+    def draw(self) -> int:
+        self._key = (self._key + 1) % 2**64
+        return self._key
+
+
 def _as_floats(array: ArrayLike) -> np.ndarray:
-    array = np.asarray(array)
+    array = np.asarray(array, order="C")
+    if array.dtype in FLOATS:
+        return array
     if array.dtype.kind not in "biuf":
         raise InputError(f"Cannot compress an array of {array.dtype}: it must hold real numbers.")
-    narrow = array.dtype.kind == "f" and array.itemsize <= 4
-    return np.asarray(array, np.float32 if narrow else np.float64, order="C")
+    return array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else float)
 
 
-def _compress(
-    codec: Codec, array: np.ndarray, key: int, residual: np.ndarray | None = None
-) -> Payload:
+def _compress(codec: Codec, array: np.ndarray, key: int, residual: int = 0) -> Payload:
+    """Compress one array, with the residual at an address if there is one."""
     out = np.empty((1, codec.nbytes), np.uint8)
-    flow = codec.start_flow(np.array([[array.ctypes.data]]), np.array([key], np.uint64), out)
-    if residual is not None:
-        flow[0, BASE] = flow[0, KEPT] = residual.ctypes.data
-    if codec.screen(flow, out)[0]:
-        codec.select(flow, codec.one)
+    flow = codec.flow_of_rows(array.reshape(1, -1), np.array([key], np.uint64), out)
+    flow[0, BASE] = flow[0, KEPT] = residual
+    codec.select(codec.screen(flow, out)[0], codec.one)
     return Payload(codec, out[0])
 
 
@@ -69,8 +79,7 @@ class Sparsifier(ABC):
         if precision not in (None, 16):
             raise InputError(f"precision is {precision!r}: use 16, or None for the array's own.")
         self.precision = precision
-        self.seed = np.random.SeedSequence().entropy if seed is None else seed
-        self._calls = 0
+        self.keys = _Keys(seed)
         self._codecs: dict[tuple[tuple[int, ...], np.dtype], Codec] = {}
 
     @abstractmethod
@@ -79,11 +88,7 @@ class Sparsifier(ABC):
     def compress(self, array: ArrayLike) -> Payload:
         """Compress an array of any shape. The random operators draw anew at each call."""
         array = _as_floats(array)
-        return _compress(self._codec_of(array.shape, array.dtype), array, self.next_key())
-
-    def next_key(self) -> int:
-        self._calls += 1
-        return derive_key(self.seed, "compress", self._calls)
+        return _compress(self._codec_of(array.shape, array.dtype), array, self.keys.draw())
 
     def nbytes(self, shape: tuple[int, ...], dtype: np.dtype) -> int:
         return self._codec_of(shape, dtype).nbytes
@@ -168,7 +173,7 @@ class ErrorFeedback:
         self.compressor = compressor
         self.residual: Any = None  # an array from the first call on, which later calls update
         self._codec: Codec | None = None
-        self._calls = 0
+        self._keys = compressor.keys if isinstance(compressor, Sparsifier) else _Keys(None)
 
     def compress(self, array: ArrayLike) -> Payload:
         array = _as_floats(array)
@@ -183,9 +188,7 @@ class ErrorFeedback:
         self.residual = np.asarray(self.residual, array.dtype, order="C")
         if self._codec is None or self._codec.layout.dtype != array.dtype:
             self._codec = codec_for(self.compressor, Layout({"array": array.shape}, array.dtype))
-        self._calls += 1
-        key = derive_key(getattr(self.compressor, "seed", 0), "feedback", self._calls)
-        return _compress(self._codec, array, key, self.residual)
+        return _compress(self._codec, array, self._keys.draw(), address_of(self.residual.ravel()))
 
 
 def codec_for(compressor: Compressor | None, layout: Layout, scope: str = "tensor") -> Codec:

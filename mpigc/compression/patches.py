@@ -28,7 +28,8 @@ class ChangeLog:
     """A vector's newest version, and the version at which each entry last changed."""
 
     def __init__(self, vector: np.ndarray) -> None:
-        self._bits = _bits(vector).copy()
+        self.vector = vector.copy()
+        self._bits = _bits(self.vector)
         self._changed_at = np.zeros(len(vector), np.int32)
         self._patches: dict[int, np.ndarray] = {}
 

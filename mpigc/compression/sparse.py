@@ -27,7 +27,8 @@ class SparseCodec(Codec):
 
     def unpack(self, payload: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the distinct indices and the values of a payload, or of each row of several."""
-        addresses = self.payload_addresses(np.atleast_2d(payload))
+        payloads = np.atleast_2d(payload)
+        addresses = self.payload_addresses(payloads, np.arange(len(payloads)))
         values = payload[..., : self.entries * self.value_size]
         if self.half:
             values = (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
@@ -36,11 +37,11 @@ class SparseCodec(Codec):
         return self.locate(addresses).reshape(values.shape), values.astype(self.layout.dtype)
 
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
-        weights = weights.astype(self.layout.dtype)
+        size = self.layout.size
         for part in self.batches(len(payloads)):
             indices = self.locate(payloads[part])
             _scatter(
-                targets[part], self.layout.size, payloads[part], weights[part], indices, self.half
+                targets[part], payloads[part], weights[part], indices, size, self.one, self.half
             )
 
     def batches(self, count: int) -> list[slice]:
@@ -72,17 +73,18 @@ class RandomCodec(SparseCodec):
 @kernel()
 def _scatter(
     targets: np.ndarray,
-    size: int,
     payloads: np.ndarray,
     weights: np.ndarray,
     indices: np.ndarray,
+    size: int,
+    like: Any,
     half: bool,
 ) -> None:
     for number, weight in enumerate(weights):
-        target, payload = pointer(targets[number], weight), payloads[number]
-        for entry in range(indices.shape[1]):
+        target, payload = pointer(targets[number], like), payloads[number]
+        for entry in range(indices.shape[1] if weight else 0):
             index = min(indices[number, entry], size - 1)  # a damaged payload stays in bounds
-            target[index] += weight * sent_value(payload, entry, weight, half)
+            target[index] += type(like)(weight) * sent_value(payload, entry, like, half)
 
 
 @kernel()
