@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,10 @@ class RawData:
                     f"{self.origin} has {rows} rows of features but {array.shape[0]} {name}. "
                     "The first axis of each must count the samples."
                 )
+        if self.groups is not None:
+            if len(self.groups.shape) > 1:
+                raise InputError(f"{self.origin}: data.group must give one value for each row.")
+            require_finite(self.groups, "group", self.locate)
 
     def locate(self, row: int) -> str:
         """Name a row for a message."""
@@ -88,3 +94,53 @@ def require_finite(
         f"{locate(row if rows is None else int(rows[row]))}: {what}{column or ''} is "
         f"{values[row, *column]} as {values.dtype}. Fill it in, or remove the row."
     )
+
+
+def as_features(values: Any, what: str) -> Any:
+    """Check a user's features. A vector is one feature; sparse matrices become CSR."""
+    if isinstance(values, LazyArray):
+        return values
+    if hasattr(values, "tocsr"):
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(values, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        if not np.isfinite(matrix.data).all():
+            raise InputError(f"{what} must be finite. Fill in the missing values.")
+        return matrix
+    array = _as_array(values, what)
+    if array.dtype.kind == "O":  # a DataFrame whose columns differ in type
+        with suppress(ValueError, TypeError):
+            array = array.astype(np.float64)
+    if array.dtype.kind not in "biuf" or 0 in array.shape[1:]:
+        raise InputError(f"{what} must be real numbers, not {array.dtype} of shape {array.shape}.")
+    return array[:, None] if array.ndim == 1 else array
+
+
+def as_labels(values: Any, what: str) -> Any:
+    """Check a user's targets or groups, which are numbers or words."""
+    if isinstance(values, LazyArray):
+        return values
+    array = _as_array(values, what)
+    if array.dtype.kind == "O":
+        for row, value in enumerate(array.flat):
+            if not isinstance(value, str | Real) or value != value:
+                raise InputError(f"{what} has {value!r} in row {row} (counting from 0).")
+        array = np.array(array.tolist())
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "backslashreplace")
+    if array.dtype.kind not in "biufU" or 0 in array.shape[1:]:
+        raise InputError(f"{what} must be numbers or words, not {array.dtype} {array.shape}.")
+    return array.reshape(-1) if array.size == len(array) else array
+
+
+def _as_array(values: Any, what: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(
+            f"{what} must have rows of one shape. For token sequences, set data.tokens = true."
+        ) from None
+    if array.ndim == 0:
+        raise InputError(f"{what} must be an array with one row for each sample.")
+    return array

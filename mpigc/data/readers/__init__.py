@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 
 from mpigc.data.raw import RawData
-from mpigc.data.readers import images
+from mpigc.data.readers import arrays, images
 from mpigc.errors import InputError, suggest
 from mpigc.job.data import NAMES, DataTable
 from mpigc.textfiles import DECOMPRESSORS, lines, read_text
 
-_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".zip", ".tar", ".npy")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
 _LIBSVM_LINE = re.compile(r"\s*[^\s;]+(\s+(qid|\d+):[^\s:;]+)+\s*(#.*)?\s*")
@@ -18,11 +17,9 @@ _LIBSVM_LINE = re.compile(r"\s*[^\s;]+(\s+(qid|\d+):[^\s:;]+)+\s*(#.*)?\s*")
 def read_path(path: Path, table: DataTable, classification: bool) -> RawData:
     _require_existing(path)
     suffix = plain_suffix(path)
-    if suffix in (".npz", *_HDF5_SUFFIXES):
-        from mpigc.data.readers import arrays
-
+    if suffix in arrays.SUFFIXES:
         _refuse_keys(path, table, "ignore", "header", "decimal")
-        return arrays.read_npz(path, table) if suffix == ".npz" else arrays.read_hdf5(path, table)
+        return arrays.read_arrays(path, table)
     if suffix in _UNREAD_SUFFIXES + _PICKLE_SUFFIXES:
         raise InputError(
             f"{path}: {suffix} files are not read. Save it as CSV, .npz or HDF5, or load it in a "
