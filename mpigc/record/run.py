@@ -11,7 +11,7 @@ import numpy as np
 
 from mpigc.errors import InputError, suggest
 from mpigc.job import Job
-from mpigc.job.sweep import flatten
+from mpigc.job.keys import flatten
 from mpigc.record import columns, hdf5
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The job by dotted keys, exactly as stored."""
-        return flatten(tomllib.loads(self.attributes["job"]))
+        return dict(flatten(tomllib.loads(self.attributes["job"])))
 
     @cached_property
     def model(self) -> dict[str, np.ndarray]:

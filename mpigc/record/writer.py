@@ -4,87 +4,26 @@ The file under the run's own name is never opened for writing. A thread appends 
 hidden copy, the draft, and now and then renames the draft into place.
 """
 
-import os
-import platform
-import shutil
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import h5py
 import numpy as np
 
-from mpigc.errors import InputError, TrainingError
+from mpigc.errors import InputError
 from mpigc.job import Job
-from mpigc.record import columns, hdf5
+from mpigc.record import columns, hdf5, provenance
 from mpigc.record.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
-from mpigc.record.files import publish, temporary_path
+from mpigc.record.draft import Draft
 
 SHORTEST_INTERVAL = 2.0  # seconds between updates of the run file
 _PATIENCE = 200  # the interval, as a multiple of the processor time that the last update took
 _BATCH_BYTES = 4 << 20  # buffered rows go to the draft at this size
 _ROW_BYTES = 1024  # roughly, for a row's dict and numbers
 _MOST_BATCHES = 8  # beyond this backlog training waits for the disk
-
-
-class Draft:
-    """The next version of a run file, copied from the last one when it is first needed."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._temporary = temporary_path(path)
-        self._file: h5py.File | None = None
-        self.cost = 0.0  # processor seconds for the latest copy
-
-    @property
-    def started(self) -> bool:
-        return self._file is not None
-
-    def start_empty(self) -> h5py.File:
-        self._file = hdf5.open_for_writing(self._temporary, "w")
-        return self._file
-
-    @property
-    def file(self) -> h5py.File:
-        if self._file is None:
-            started = time.thread_time()
-            shutil.copyfile(self.path, self._temporary)
-            self.cost = time.thread_time() - started
-            self._file = hdf5.open_for_writing(self._temporary, "r+")
-        return self._file
-
-    def publish(self) -> None:
-        self.file.close()
-        self._file = None
-        publish(self._temporary, self.path)
-
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """On failure, drop the draft and explain. The published files are untouched."""
-        try:
-            yield
-        except (OSError, RuntimeError) as failure:  # h5py raises either for a failed write
-            if self._file is not None:
-                with suppress(OSError, RuntimeError):
-                    self._file.close()
-            self._temporary.unlink(missing_ok=True)
-            raise TrainingError(
-                f"Cannot write {self.path}: {_reason(failure)}. The last run file and checkpoint "
-                "are whole: make room or mend the fault, then run again with --resume."
-            ) from failure
-
-
-def _reason(failure: BaseException) -> str:
-    """Find the system's own words: closing after a failed write raises a second, vaguer error."""
-    if isinstance(failure, OSError) and failure.errno:
-        return os.strerror(failure.errno)
-    return _reason(failure.__context__) if failure.__context__ else str(failure)
 
 
 class RunWriter:
@@ -110,7 +49,7 @@ class RunWriter:
         draft = Draft(Path(path))
         with draft.guarded():
             file = draft.start_empty()
-            hdf5.write_attributes(file, {"started": _now()} | _running(job, attributes))
+            hdf5.write_attributes(file, provenance.at_start(job) | dict(attributes))
             columns.create_tables(file, "node" if job.mode == "gossip" else "worker", job.workers)
             hdf5.write_arrays(file, arrays)
             checkpoint_path(path).unlink(missing_ok=True)
@@ -136,7 +75,7 @@ class RunWriter:
                 file.pop(outcome, None)
             for outcome in ("error", "ended"):
                 file.attrs.pop(outcome, None)
-            hdf5.write_attributes(file, _running(job, attributes))
+            hdf5.write_attributes(file, provenance.while_running(job) | dict(attributes))
             draft.publish()
         return cls(draft)
 
@@ -177,7 +116,7 @@ class RunWriter:
         with self._draft.guarded():
             self._append_rows()
             hdf5.write_arrays(self._draft.file, arrays)
-            outcome = {"status": status, "error": error, "ended": _now()}
+            outcome = {"status": status, "error": error, "ended": provenance.now()}
             hdf5.write_attributes(self._draft.file, outcome)
             self._draft.publish()
 
@@ -218,19 +157,3 @@ class RunWriter:
                 rows = [self._rows[table].popleft() for _ in range(min(step, count - start))]
                 columns.append(self._draft.file[table], rows)
         self._drained.set()
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _running(job: Job, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "format_version": hdf5.FORMAT_VERSION,
-        "job": job.to_toml(),
-        "status": "running",
-        "clock": job.clock,
-        "python_version": platform.python_version(),
-        **{f"{package}_version": version(package) for package in ("mpigc", "numpy", "numba")},
-        **attributes,
-    }

@@ -1,0 +1,216 @@
+"""A comparison's tables, which the terminal, the page and the CSV file all show."""
+
+import csv
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpigc.job.sweep import describe_value
+from mpigc.record.report.comparison import Comparison
+from mpigc.record.report.groups import Group
+from mpigc.record.report.history import History, Target
+from mpigc.record.summary import CHANNEL_COUNTS, PHASES
+from mpigc.record.units import MISSING, format_bytes, format_metric, format_seconds, printable
+
+_MAIN_METRICS = ("train_loss", "test_loss", "test_accuracy")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Measure(NamedTuple):
+    key: str  # the CSV column
+    title: str
+    of: Callable[[History], float]
+    format: Callable[[float], str]
+    spread: bool = False  # show ± the standard deviation over seeds
+
+    def cell(self, group: Group) -> str:
+        mean, deviation = _statistics(group.values(self.of))
+        if math.isnan(mean):
+            return MISSING
+        text = self.format(mean)
+        if self.spread and deviation > 0:
+            is_number = not self.key.endswith(("accuracy", "seconds", "seconds_to_target"))
+            text += f" ± {deviation:.2g}" if is_number else f" ± {self.format(deviation)}"
+        return text
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _statistics(values: np.ndarray) -> tuple[float, float]:
+    with np.errstate(all="ignore"):  # a diverged run's loss may be infinite
+        return float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else math.nan
+
+
+def _total(name: str, title: str, format: Callable[[float], str], spread: bool = False) -> Measure:
+    return Measure(name, title, lambda history: history.totals.get(name, math.nan), format, spread)
+
+
+def _final(metric: str) -> Measure:
+    title = metric.removeprefix("averaged_").replace("_", " ")
+    return Measure(metric, title, lambda h: h.final(metric), partial(format_metric, metric), True)
+
+
+def phase_share(history: History, phase: str) -> float:
+    whole = sum(history.totals.get(f"{known}_seconds", 0.0) for known in PHASES)
+    return history.totals.get(f"{phase}_seconds", 0.0) / whole if whole else math.nan
+
+
+def per_slot(history: History, count: str) -> float:
+    return history.totals.get(count, math.nan) / max(history.totals["rounds"], 1)
+
+
+def _to_target(target: Target, time: str) -> list[Measure]:
+    costs: list[tuple[str, str, Callable[[float], str]]] = [
+        ("rounds", "rounds", "{:,.0f}".format),
+        ("seconds", time, format_seconds),
+        ("upload", "bytes up", format_bytes),
+        ("bytes", "up + down", format_bytes),
+    ]
+    return [
+        Measure(
+            f"{cost.replace('upload', 'bytes_up')}_to_target",
+            title,
+            partial(History.cost_to, target=target, cost=cost),
+            format,
+            spread=cost == "seconds",
+        )
+        for cost, title, format in costs
+    ]
+
+
+def _reached(group: Group, target: Target) -> int:
+    return np.count_nonzero(~np.isnan(group.values(lambda h: h.cost_to(target, "rounds"))))
+
+
+def _sections(comparison: Comparison) -> dict[str, list[Measure]]:
+    time = "simulated time" if comparison.clocks == "simulated" else "time"
+    finals = {metric: _final(metric) for metric in comparison.metrics}
+    sections = {
+        "Results": [
+            _total("rounds", "rounds", "{:,.0f}".format),
+            *(finals.pop(metric) for metric in _MAIN_METRICS if metric in finals),
+        ],
+        "Averaged model": list(finals.values()),
+        "Costs": [
+            _total("seconds", time, format_seconds, spread=True),
+            _total("bytes_up", "bytes up", format_bytes),
+            _total("bytes_down", "bytes down", format_bytes),
+            _total("decoding_error", "decoding error", "{:.3g}".format),
+        ],
+        "Time by phase": [
+            Measure(f"{phase}_share", phase, partial(phase_share, phase=phase), "{:.0%}".format)
+            for phase in PHASES
+        ],
+        "Channel, per slot": [
+            Measure(f"{count}_per_slot", count, partial(per_slot, count=count), "{:,.2f}".format)
+            for count in CHANNEL_COUNTS
+        ],
+    }
+    known = {
+        title: [m for m in measures if any(m.cell(group) != MISSING for group in comparison.groups)]
+        for title, measures in sections.items()
+    }
+    if target := comparison.target:
+        known = {"Results": [], f"To {target}": _to_target(target, time)} | known
+    return {title: measures for title, measures in known.items() if measures}
+
+
+def make_tables(comparison: Comparison) -> list[Table]:
+    tables = []
+    for title, measures in _sections(comparison).items():
+        texts = _text_columns(comparison, measures)
+        header = ["run", *texts, *(measure.title for measure in measures)]
+        rows = [
+            [
+                group.label,
+                *(text(group) for text in texts.values()),
+                *(m.cell(group) for m in measures),
+            ]
+            for group in comparison.groups
+        ]
+        tables.append(Table(title, header, rows))
+    return tables
+
+
+def _text_columns(
+    comparison: Comparison, measures: list[Measure]
+) -> dict[str, Callable[[Group], str]]:
+    keys = {measure.key for measure in measures}
+    columns: dict[str, Callable[[Group], str]] = {}
+    if "rounds" in keys:
+        columns["status"] = lambda group: printable(group.run.status)
+        if any(len(group.histories) > 1 for group in comparison.groups):
+            columns["seeds"] = lambda group: str(len(group.histories))
+    if "rounds_to_target" in keys and (target := comparison.target):
+        columns["reached"] = partial(_reached_text, target=target)
+    if comparison.clocks == "mixed" and keys & {"seconds", "seconds_to_target"}:
+        columns["clock"] = lambda group: "simulated" if group.simulated else "real"
+    return columns
+
+
+def _reached_text(group: Group, target: Target) -> str:
+    reached, seeds = _reached(group, target), len(group.histories)
+    return f"{reached} of {seeds}" if seeds > 1 else "yes" if reached else "no"
+
+
+def print_tables(comparison: Comparison) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # one line a row, for grep
+    for title, header, rows in make_tables(comparison):
+        table = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+        )
+        table.add_column(title, overflow="fold")
+        for name in header[1:]:
+            table.add_column(name, justify="right", overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        console.print(table)
+        console.print()
+    for note in comparison.notes:
+        console.print(printable(note), soft_wrap=True)
+
+
+def write_csv(comparison: Comparison, path: Path) -> None:
+    measures = [measure for section in _sections(comparison).values() for measure in section]
+    rows = [_csv_row(comparison, group, measures) for group in comparison.groups]
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        for cells in (rows[0], *(row.values() for row in rows)):
+            writer.writerow(map(_csv_cell, cells))
+
+
+def _csv_row(comparison: Comparison, group: Group, measures: list[Measure]) -> dict[str, Any]:
+    row: dict[str, Any] = {"run": group.label, "status": group.run.status}
+    row |= {"seeds": len(group.histories), "simulated_time": group.simulated}
+    row |= {key: group.settings.get(key, "") for key in comparison.keys if key != "label"}
+    if comparison.target:
+        row["seeds_reaching_target"] = _reached(group, comparison.target)
+    folded = any(len(other.histories) > 1 for other in comparison.groups)
+    for measure in measures:
+        row[measure.key], deviation = _statistics(group.values(measure.of))
+        if folded:
+            row[f"{measure.key}_std"] = deviation
+    row["files"] = "; ".join(str(history.run.path) for history in group.histories)
+    return row
+
+
+def _csv_cell(value: Any) -> str:
+    """Write numbers in full, and mark as text whatever a spreadsheet would run as a formula."""
+    if isinstance(value, int | float | np.number):
+        return "" if math.isnan(value) else describe_value(value)
+    text = printable(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
