@@ -24,6 +24,7 @@ SHAPE_KEYS = {
     "edges": ("edges",),
 }
 ACCESS_RULES = ("per-node", "throughput", "spectral", "scheduled", "ideal")
+KAPPA = 0.8
 
 Label = int | str
 
@@ -39,9 +40,11 @@ class NetworkTable(Table):
     seed: int | None = None
     access: str | float | list[float] = "per-node"
     mixing: Annotated[str, one_of("balanced", "laplacian")] = "balanced"
-    kappa: Annotated[float, Field(gt=0, le=1)] = 0.7
+    kappa: Annotated[float, Field(gt=0, le=1)] = KAPPA
     epsilon: Annotated[float, Field(gt=0, le=1)] | None = None
     weighting: Annotated[str, one_of("nodes", "rows")] = "nodes"
+    tracking: bool = False
+    evaluated_nodes: Annotated[int, Field(ge=1)] = 256
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -97,6 +100,8 @@ class NetworkTable(Table):
             raise ValueError("epsilon has no effect until mixing = 'laplacian' is set too")
         if self.mixing == "laplacian" and self.weighting == "rows":
             raise ValueError("only mixing = 'balanced' can weight the nodes by their rows")
+        if self.mixing == "laplacian" and self.tracking:
+            raise ValueError("tracking needs mixing = 'balanced', whose flows are symmetric")
         return self
 
 

@@ -11,7 +11,7 @@ from mpigc.network.access import (
     spectral_optimal_probability,
     throughput_optimal_probability,
 )
-from mpigc.network.build import build_channel, build_mixing
+from mpigc.network.build import build_channel, build_mixing, build_network
 from mpigc.network.channel import Channel, Ideal, RandomAccess, Scheduled, Slot, resolve
 from mpigc.network.links import Links
 from mpigc.network.mixing import MixingRule, balanced_weights, laplacian_weights
@@ -27,6 +27,7 @@ __all__ = [
     "balanced_weights",
     "build_channel",
     "build_mixing",
+    "build_network",
     "expected_gap",
     "expected_throughput",
     "laplacian_weights",

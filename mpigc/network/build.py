@@ -12,6 +12,17 @@ from mpigc.network.links import Links
 from mpigc.network.mixing import MixingRule, balanced_weights, laplacian_weights
 
 
+def build_network(
+    table: NetworkTable, nodes: int, seed: int, rows: np.ndarray | None = None
+) -> tuple[Channel, np.ndarray]:
+    """Return the channel, and the mixing weight of each of its links."""
+    from mpigc.network.topology import build_topology
+
+    mixing = build_mixing(table, rows)
+    channel = build_channel(table, build_topology(table, nodes, seed), mixing)
+    return channel, mixing(channel)
+
+
 def build_mixing(table: NetworkTable, rows: np.ndarray | None = None) -> MixingRule:
     """`rows` counts each node's training rows. Only `weighting = "rows"` needs it."""
     if table.mixing == "laplacian":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpigc.errors import InputError
+from mpigc.job.network import KAPPA
 from mpigc.network.channel import Channel
 
 MixingRule = Callable[[Channel], np.ndarray]
@@ -23,7 +24,7 @@ def laplacian_weights(channel: Channel, epsilon: float | None = None) -> np.ndar
 
 
 def balanced_weights(
-    channel: Channel, kappa: float = 0.7, shares: np.ndarray | None = None
+    channel: Channel, kappa: float = KAPPA, shares: np.ndarray | None = None
 ) -> np.ndarray:
     """Weights under which node i's long-run influence is πᵢ: its share, by default 1/N.
 
