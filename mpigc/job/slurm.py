@@ -42,8 +42,8 @@ def _check_one_line(text: str) -> str:
 
 
 def _check_flag(flag: str) -> str:
-    if not re.match(r"--[a-z][a-z-]*(=|$)", flag):
-        raise ValueError(f'{flag!r} is not an sbatch flag in its long form, such as "--mem=8G"')
+    if not re.match(r"--[a-z][a-z-]*([= ]|$)|-[A-Za-z]", flag):
+        raise ValueError(f'{flag!r} is not an sbatch flag. Write each one like "--mem=8G"')
     return flag
 
 
