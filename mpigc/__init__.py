@@ -5,18 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mpigc.errors import InputError, TrainingError
-    from mpigc.job import Job
+    from mpigc.job import Job, load_job
     from mpigc.record import Run
+    from mpigc.record.report import Report
     from mpigc.runner import replay, run
+    from mpigc.sweep import run_sweep
 
-__all__ = ["InputError", "Job", "Run", "TrainingError", "replay", "run"]
+__all__ = [
+    "InputError",
+    "Job",
+    "Report",
+    "Run",
+    "TrainingError",
+    "load_job",
+    "replay",
+    "run",
+    "run_sweep",
+]
 
 # Every rank pays for what is imported here, so public names load on first use.
 _HOMES = {
     "InputError": "errors",
     "TrainingError": "errors",
     "Job": "job",
+    "load_job": "job",
     "Run": "record",
+    "Report": "record.report",
+    "run_sweep": "sweep",
     "replay": "runner",
     "run": "runner",
 }

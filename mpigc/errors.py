@@ -5,11 +5,15 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Bad input. The message names the file, the key or line, and the mend. Exit status 2."""
+    """Bad input. The message names the file, the key or line, and the mend."""
+
+    exit_status = 2
 
 
 class TrainingError(RuntimeError):
-    """A run that started and could not finish. Exit status 1."""
+    """A run that started and could not finish."""
+
+    exit_status = 1
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,0 +1,178 @@
+"""`mpigc.run` and `mpigc.replay`: train here, in a launch already made, or on new ranks."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from mpigc.cluster.launch import launch, launched
+from mpigc.cluster.signals import INTERRUPTED
+from mpigc.cluster.threads import usable_cores
+from mpigc.errors import InputError, TrainingError
+from mpigc.job import Job, load_job
+from mpigc.job.loading import JobLike
+from mpigc.training.request import Request
+
+if TYPE_CHECKING:
+    from mpigc.record import Run
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    job: JobLike,
+    output: PathLike | None = None,
+    *,
+    ranks: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> "Run":
+    """Train a job, given as a path, a dict or a `Job`, and return its record.
+
+    Under mpirun or srun every rank calls this. Otherwise it starts `ranks` ranks of its own, and
+    `ranks=1` trains in this process without MPI. A run that was signalled returns with the status
+    `interrupted`. Bad input raises InputError, and a run that fails raises TrainingError.
+    """
+    from mpigc.record import Run
+
+    request = request_run(load_job(job), output, resume, overwrite, progress)
+    execute(request, ranks)
+    return Run(request.output)
+
+
+def replay(
+    recorded: "Run | PathLike",
+    output: PathLike,
+    *,
+    ranks: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> "Run":
+    """Train a recorded run again, with the same replies in each round and no waiting.
+
+    This runs any user code that the run's job names. `overrides` can say where its files are now.
+    """
+    from mpigc.record import Run
+
+    request = request_replay(recorded, output, overrides or {}, overwrite, progress)
+    execute(request, ranks)
+    return Run(request.output)
+
+
+def request_run(
+    job: Job, output: PathLike | None, resume: bool, overwrite: bool, progress: bool
+) -> Request:
+    if resume and overwrite:
+        raise InputError("--resume keeps the output and --overwrite replaces it: choose one.")
+    path = Path(f"{Path(job.name).name}.h5" if output is None else output).expanduser()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name the run file, as in {path / 'run.h5'}.")
+    return Request(job.replace({"sweep": None}), str(path), resume, overwrite, progress)
+
+
+def request_replay(
+    recorded: "Run | PathLike",
+    output: PathLike,
+    overrides: Mapping[str, Any],
+    overwrite: bool,
+    progress: bool,
+) -> Request:
+    from mpigc.record import Run
+
+    old = recorded if isinstance(recorded, Run) else Run(Path(recorded))
+    if Path(output).resolve() == old.path.resolve():
+        raise InputError(f"A replay cannot replace {old.path}, which it reads. Choose another -o.")
+    if not old.rounds.rows:
+        raise InputError(f"{old.path} has no rounds to replay.")
+    resumed = {event.round for event in old.events if event.kind == "resumed"}
+    for event in old.events:
+        if event.kind == "state-missing" and event.round in resumed:
+            raise InputError(
+                f"{old.path} cannot be replayed: it resumed after round {event.round} without "
+                f"rank {event.rank}'s feedback state."
+            )
+    changes = {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
+    job = old.job.replace(changes | dict(overrides))
+    if (job.mode, job.workers) != (old.job.mode, old.job.workers):
+        raise InputError("A replay keeps the recorded mode and workers: its arrivals are theirs.")
+    request = request_run(job, output, False, overwrite, progress)
+    return replace(request, replay=str(old.path.absolute()), last_round=old.rounds.rows)
+
+
+def execute(request: Request, ranks: int | None) -> bool:
+    """Carry out a request, and return whether the run finished rather than being interrupted."""
+    if ranks is not None and ranks < 1:
+        raise InputError(f"A job needs at least one rank, not {ranks}.")
+    if launched() or (ranks := ranks or default_ranks(request.job)) == 1:
+        return train_here(request, ranks, _print_error)
+    return _train_on_new_ranks(request, ranks)
+
+
+def default_ranks(job: Job) -> int:
+    """One for each core that the workers can use, and one more for a server."""
+    if job.clock == "virtual" and not job.model.uses_torch:
+        return 1  # nothing is timed, and BLAS uses the cores
+    return min(job.workers, len(usable_cores())) + (job.mode == "server")
+
+
+def train_here(request: Request, ranks: int | None, report: Callable[[str], None]) -> bool:
+    from mpigc.cluster.world import World, join
+    from mpigc.training.session import train
+
+    world = World() if ranks == 1 else join(request.job.stall_timeout)
+    try:
+        if ranks not in (None, world.size):
+            raise InputError(f"This launch has {world.size} ranks, not {ranks}. Leave out -n.")
+        outcome = train(request, world, report)
+    finally:
+        world.close()
+    if outcome.status == "failed":
+        raise TrainingError(outcome.reason)
+    return outcome.status == "finished"
+
+
+def _train_on_new_ranks(request: Request, ranks: int) -> bool:
+    # Beside the output, because other hosts of an allocation do not see this one's /tmp.
+    folder = Path(request.output).absolute().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = TemporaryDirectory(prefix=".mpigc-", dir=folder)
+    except OSError as refusal:
+        raise InputError(f"Cannot write {request.output}: {refusal.strerror}.") from None
+    with scratch:
+        request_path, error_path = Path(scratch.name, "request"), Path(scratch.name, "error")
+        request_path.write_text(replace(request, import_paths=tuple(sys.path)).to_json(), "utf-8")
+        status = launch(
+            ranks,
+            ["-P", "-m", "mpigc.launched", str(request_path), str(error_path)],
+            _environment(),
+            ulfm=request.job.mode == "server",
+        )
+        message = error_path.read_text("utf-8") if error_path.exists() else ""
+    if status == 2 and message:
+        raise InputError(message)
+    if message or status not in (0, INTERRUPTED):
+        raise TrainingError(
+            message
+            or f"A rank died, and the job ended with status {status}. --resume goes on from the "
+            "last checkpoint."
+        )
+    return status == 0
+
+
+def _environment() -> dict[str, str]:
+    """Let rank 0 draw for this process's terminal."""
+    return {
+        "TTY_COMPATIBLE": str(int(sys.stdout.isatty())),
+        "COLUMNS": str(shutil.get_terminal_size().columns),
+    }
+
+
+def _print_error(text: str) -> None:
+    print(f"mpigc: {text}", file=sys.stderr, flush=True)

@@ -1,0 +1,233 @@
+"""The server's end of the wire: orders go out under flow control, and replies come in."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mpigc.cluster.post import Post
+from mpigc.cluster.waiting import QUIET_SECONDS, Backoff
+from mpigc.cluster.world import Stalled, World
+from mpigc.compression import ChangeLog
+from mpigc.training.host import Host
+from mpigc.training.messages import Command, Order, ReplyFormats, Stamp, Tag, order_overhead
+from mpigc.training.mode import Event, Outcome
+from mpigc.training.placement import Placement
+from mpigc.training.problem import Problem
+
+_NOTHING = np.empty(0, np.uint8)
+_LEAST_PATIENCE = 10.0
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """What the server knows of one rank."""
+
+    rank: int
+    workers: range
+    version: int = 0  # of the last model sent to it
+    unacknowledged: bool = False  # at most one order is ever on its way
+    outdated: bool = False  # the newest order has not been sent to it yet
+    save: bool = False  # its next order asks for its workers' state
+
+
+@dataclass
+class Traffic:
+    """One round's bytes, and the most time that a rank spent on its replies."""
+
+    bytes_up: int = 0
+    bytes_down: int = 0
+    bytes_mpi: int = 0
+    compute_seconds: float = 0.0
+    compress_seconds: float = 0.0
+
+
+class Crew:
+    def __init__(
+        self, problem: Problem, world: World, post: Post, host: Host | None, events: list[Event]
+    ) -> None:
+        """`host` has the workers when this is the only rank."""
+        self._job, self._world, self._host, self._events = problem.job, world, host, events
+        self.post = post
+        self.formats = ReplyFormats(problem.job, problem.model)
+        self.placement = placement = Placement(problem.code, world.size)
+        ranks = range(placement.first_rank, world.size)
+        self._everyone = [Link(rank, placement.workers(host)) for host, rank in enumerate(ranks)]
+        self.links = self._everyone[: placement.hosts]
+        self.deaths = 0
+        workers = self._job.workers
+        self.living = np.ones(workers, bool)
+
+        self.round = 0
+        self.traffic = Traffic()
+        self.inbox = np.empty((workers, self.formats.widest), np.uint8)
+        self.finite = True
+        self._arrivals: list[np.ndarray] = []
+        self._accepting = False
+        self._slowest_reply = 0.0
+
+        self.sent = ChangeLog(problem.initial_state)
+        self._version = self._previous_version = 0
+        self._used_version = np.full(workers, -1)
+        self._all_wanted = np.packbits(self.living)
+        self._newest = (Command.PAUSE, 0, self._all_wanted, _NOTHING)
+        self._packed: dict[tuple[int, bool], np.ndarray] = {}
+        for link in self.links:
+            rows = min(len(link.workers), self.formats.most_rows)
+            self._await_reply(link, np.empty(rows * self.formats.widest, np.uint8))
+
+    @property
+    def patience(self) -> float:
+        """Seconds after which a rank that has not answered is taken to be frozen."""
+        return _LEAST_PATIENCE + 3 * self._slowest_reply
+
+    def is_alive(self, link: Link) -> bool:
+        return link.rank not in self._world.dead
+
+    # A round.
+
+    def open_round(self, round: int, state: np.ndarray) -> None:
+        self.round, self.traffic, self.finite = round, Traffic(), True
+        self._previous_version, self._version = self._version, round + 1
+        self.sent.update(state, self._version)
+        self._attend()
+
+    def order_bytes(self) -> int:
+        """Return the size of this round's order to a rank that has missed none."""
+        return order_overhead(self._job.workers) + self._patch(self._previous_version).size
+
+    def summon(self, wanted: np.ndarray | None = None) -> None:
+        """Send the model, and accept replies from the `wanted` workers, or from all."""
+        self._accepting = True
+        bitmap = self._all_wanted if wanted is None else np.packbits(wanted)
+        self.command(Command.TRAIN, self.round, bitmap)
+
+    def take_arrivals(self) -> np.ndarray:
+        """Return the workers whose replies have reached the inbox since the last call."""
+        arrivals, self._arrivals = self._arrivals, []
+        return np.concatenate(arrivals or [_NOTHING], dtype=np.int64)
+
+    def close_round(self, responded: np.ndarray) -> None:
+        self._accepting, self._arrivals = False, []
+        self._used_version[responded] = self._version
+        for link in self.links:
+            link.outdated = False  # a rank that has not been sent this round skips it
+
+    # Orders and waiting.
+
+    def command(
+        self,
+        command: Command,
+        number: int = 0,
+        wanted: np.ndarray | None = None,
+        body: np.ndarray = _NOTHING,
+    ) -> None:
+        """Make this the newest order. Each rank gets it once it has acknowledged its last."""
+        self._newest = (command, number, self._all_wanted if wanted is None else wanted, body)
+        self._packed = {}
+        for link in self._everyone if command == Command.STOP else self.links:
+            link.outdated = True
+            if not link.unacknowledged:
+                self._send_newest(link)
+
+    def wait(self, done: Callable[[], object], seconds: float = math.inf) -> bool:
+        """Handle messages until `done()`, or for `seconds`. Return whether it was done."""
+        backoff, until = Backoff(), time.perf_counter() + seconds
+        while True:
+            while self.post.poll():
+                backoff.restart()
+            self._bury_the_dead()
+            if done():
+                return True
+            left = until - time.perf_counter()
+            if left <= 0:
+                return False
+            idle_seconds = self._host.work() if self._host else math.inf
+            if idle_seconds and backoff.pause(min(left, idle_seconds)) > QUIET_SECONDS:
+                self._world.attend()
+
+    def stalled(self, awaited: np.ndarray) -> Stalled:
+        """Return the error for a wait on these workers that has not ended."""
+        ranks = [link.rank for link in self.links if awaited[link.workers].any()]
+        return Stalled(self._job.stall_timeout, ranks)
+
+    def dismiss(self, outcome: Outcome) -> None:
+        if self._host:
+            return
+        staying = set(self._everyone)
+        for link in self._everyone:
+            leave = partial(lambda link, _: staying.remove(link), link)
+            self.post.receive(_NOTHING, link.rank, Tag.FAREWELL, leave)
+        self.command(Command.STOP, body=np.frombuffer(json.dumps(outcome).encode(), np.uint8))
+        if self.wait(lambda: not any(map(self.is_alive, staying)), self.patience):
+            self.post.cancel_receives()
+            self.wait(lambda: not self.post.open_requests(), self.patience)
+        else:
+            frozen = [link.rank for link in staying if self.is_alive(link)]
+            self._world.abandon(frozen, outcome.exit_status)
+
+    def _attend(self) -> None:
+        self._world.attend()
+        self._bury_the_dead()
+
+    def _bury_the_dead(self) -> None:
+        if len(self._world.dead) == self.deaths:
+            return
+        self.deaths = len(self._world.dead)
+        for link in self.links:
+            if not self.is_alive(link) and self.living[link.workers.start]:
+                self.living[link.workers] = False
+                text = f"workers {link.workers[0]} to {link.workers[-1]} straggle from now on"
+                self._events.append(Event(self.round, "rank-died", link.rank, text))
+
+    def _patch(self, since: int) -> np.ndarray:
+        # Dense updates change nearly every entry, so looking for a shorter patch would not pay.
+        return self.sent.patch(since if self._job.compressed else -1)
+
+    def _send_newest(self, link: Link) -> None:
+        if not self.is_alive(link):
+            return
+        command, number, wanted, body = self._newest
+        training = command == Command.TRAIN
+        order = self._packed.get((link.version, link.save))
+        if order is None:
+            used = np.packbits(self._used_version == link.version)
+            body = self._patch(link.version) if training else body
+            order = Order(command, number, link.save, used, wanted, body).pack()
+            self._packed[link.version, link.save] = order
+        link.unacknowledged, link.outdated, link.save = True, False, False
+        if training:
+            link.version = self._version
+            self.traffic.bytes_down += order.size * len(link.workers)
+            self.traffic.bytes_mpi += order.size if link.rank else 0
+        self.post.send(order, link.rank, Tag.ORDER, partial(self._acknowledged, link))
+
+    def _acknowledged(self, link: Link) -> None:
+        link.unacknowledged = False
+        if link.outdated:
+            self._send_newest(link)
+
+    def _await_reply(self, link: Link, buffer: np.ndarray) -> None:
+        self.post.receive(buffer, link.rank, Tag.REPLY, partial(self._file_reply, link, buffer))
+
+    def _file_reply(self, link: Link, buffer: np.ndarray, bundle: np.ndarray) -> None:
+        stamp, traffic = Stamp.read(bundle), self.traffic
+        format = self.formats.of(stamp.round)
+        nbytes = stamp.rows * format.nbytes
+        traffic.bytes_up += nbytes
+        traffic.bytes_mpi += nbytes if link.rank else 0
+        self._slowest_reply = max(self._slowest_reply, stamp.compute_seconds)
+        if self._accepting and stamp.round == self.round:
+            rows = bundle.reshape(-1)[:nbytes].reshape(stamp.rows, -1)
+            workers = format.workers(rows).astype(np.int64)
+            self.inbox[workers, : format.nbytes] = rows
+            self._arrivals.append(workers)
+            self.finite &= stamp.finite
+            if stamp.compute_seconds > traffic.compute_seconds:
+                traffic.compute_seconds = stamp.compute_seconds
+                traffic.compress_seconds = stamp.compress_seconds
+        self._await_reply(link, buffer)

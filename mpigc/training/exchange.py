@@ -1,0 +1,197 @@
+"""How collective mode's updates reach every rank: Σⱼ (nⱼ/N) uⱼ, by all-reduce or all-gather."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from mpigc.cluster.world import World, deal
+from mpigc.jit import kernel
+from mpigc.training.backend import backend_for
+from mpigc.training.messages import CompressionKeys, ReplyFormats
+from mpigc.training.mode import PER_WORKER, Arrays, Row, prefixed, under
+from mpigc.training.problem import Problem
+from mpigc.training.update import worker_momentum
+
+
+class Exchange(ABC):
+    """A round is `put` for each group of this rank's workers, `share`, then `add_messages`."""
+
+    def __init__(
+        self, problem: Problem, world: World, workers: range, formats: ReplyFormats
+    ) -> None:
+        self._job, self._model, self._world = problem.job, problem.model, world
+        self._workers, self._formats = workers, formats
+        self._backend = backend_for(problem.model)
+        self._split = problem.model.parameters.size
+        self._shares = problem.block_shares
+
+    @abstractmethod
+    def put(self, round: int, slots: np.ndarray, updates: Any) -> None: ...
+
+    @abstractmethod
+    def share(self, round: int) -> bool:
+        """Return whether every worker's update was finite."""
+
+    @abstractmethod
+    def add_messages(self, target: np.ndarray, scale: float) -> None: ...
+
+    @abstractmethod
+    def statistics(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def traffic(self, round: int) -> Row: ...
+
+    def rehearse(self, slots: np.ndarray, zeros: Any) -> None:
+        self.put(self._job.rounds, slots, zeros)
+        self.add_messages(np.zeros(self._split, self._model.dtype), 1.0)
+
+    def snapshot(self) -> Arrays:
+        return {}
+
+    def restore(self, arrays: Arrays) -> None:  # noqa: B027
+        pass
+
+    def _ring_traffic(self) -> Row:
+        """Count an all-reduce at the least it can move: 2(n − 1) vectors among n parties."""
+        nbytes = 2 * self._model.size * self._model.dtype.itemsize
+        moved = nbytes * (self._job.workers - 1)
+        return {
+            "bytes_up": moved,
+            "bytes_down": moved,
+            "bytes_mpi": nbytes * (self._world.size - 1),
+        }
+
+
+class DenseExchange(Exchange):
+    def __init__(
+        self, problem: Problem, world: World, workers: range, formats: ReplyFormats
+    ) -> None:
+        super().__init__(problem, world, workers, formats)
+        self._local = self._backend.empty(2)  # the sum so far, and a group's part of it
+        self._total = np.zeros(self._model.size, self._model.dtype)
+
+    def put(self, round: int, slots: np.ndarray, updates: Any) -> None:
+        weights = self._shares[slots + self._workers.start].astype(self._model.dtype)
+        starts, is_first = np.array([0, len(slots)]), slots[0] == 0
+        out = self._local[:1] if is_first else self._local[1:]
+        self._backend.mix(starts, np.arange(len(slots)), weights, updates, out)
+        if not is_first:
+            self._local[0] += self._local[1]
+
+    def share(self, round: int) -> bool:
+        if not self._workers:
+            self._local[0] = 0
+        self._total = self._backend.to_host(self._local[0])
+        self._world.allreduce(self._total)
+        return math.isfinite(self._total @ self._total)
+
+    def add_messages(self, target: np.ndarray, scale: float) -> None:
+        add_scaled(target, self._total[: self._split], scale)
+
+    def statistics(self) -> np.ndarray:
+        return self._total[self._split :]
+
+    def traffic(self, round: int) -> Row:
+        return self._ring_traffic()
+
+
+class SparseExchange(Exchange):
+    """All-gathers the payloads. Those of a dense warm-up are added up and all-reduced instead."""
+
+    def __init__(
+        self, problem: Problem, world: World, workers: range, formats: ReplyFormats
+    ) -> None:
+        super().__init__(problem, world, workers, formats)
+        job = problem.job
+        self._offsets = deal(job.workers, world.size)
+        self._keys = CompressionKeys(job)
+        self._encoder = self._backend.encoder(
+            formats.usual.codec, job.feedback, len(workers), momentum=worker_momentum(job)
+        )
+        self._rows = np.zeros((job.workers, formats.usual.nbytes), np.uint8)
+        self._everyone = np.arange(job.workers)
+        self._warm_up_total: np.ndarray | None = None
+        # Every worker is heard in every round, so EF21 needs only the mean of their estimates.
+        self._estimate = (
+            np.zeros(self._split, self._model.dtype) if job.feedback == "ef21" else None
+        )
+
+    def put(self, round: int, slots: np.ndarray, updates: Any) -> None:
+        format, workers = self._formats.of(round), slots + self._workers.start
+        warming_up = format is not self._formats.usual
+        if warming_up:
+            rows = np.empty((len(slots), format.nbytes), np.uint8)
+        else:
+            rows = self._rows[workers[0] : workers[-1] + 1]
+        keys, payloads = self._keys.of(round, workers), format.payloads(rows)
+        self._encoder.encode(slots, updates[:, : self._split], keys, payloads, codec=format.codec)
+        if self._model.statistics.size:
+            format.statistics(rows)[:] = self._backend.to_host(updates[:, self._split :])
+        if warming_up:
+            total = self._dense_total(start=slots[0] == 0)
+            shares = self._shares[workers]
+            format.codec.add(total[: self._split], payloads, np.arange(len(slots)), shares)
+            total[self._split :] += shares @ format.statistics(rows)
+
+    def share(self, round: int) -> bool:
+        format = self._formats.of(round)
+        if format is not self._formats.usual:
+            total = self._dense_total(start=not self._workers)
+            self._world.allreduce(total)
+            return math.isfinite(total @ total)
+        self._warm_up_total = None
+        self._world.allgather(self._rows, self._offsets)
+        return bool(format.codec.finite(format.payloads(self._rows)).all())
+
+    def add_messages(self, target: np.ndarray, scale: float) -> None:
+        if self._estimate is None:
+            self._add_round(target, scale)
+        else:
+            self._add_round(self._estimate, 1.0)
+            add_scaled(target, self._estimate, scale)
+
+    def statistics(self) -> np.ndarray:
+        if self._warm_up_total is not None:
+            return self._warm_up_total[self._split :]
+        return self._shares @ self._formats.usual.statistics(self._rows)
+
+    def traffic(self, round: int) -> Row:
+        if self._warm_up_total is not None:
+            return self._ring_traffic()
+        return {
+            "bytes_up": self._rows.nbytes,
+            "bytes_down": self._rows.nbytes * (self._job.workers - 1),
+            "bytes_mpi": self._rows.nbytes * (self._world.size - 1),
+        }
+
+    def snapshot(self) -> Arrays:
+        mean = {} if self._estimate is None else {"mean_estimate": self._estimate.copy()}
+        return mean | prefixed(PER_WORKER, self._encoder.state())
+
+    def restore(self, arrays: Arrays) -> None:
+        self._encoder.restore(under(PER_WORKER, arrays))
+        if self._estimate is not None:
+            self._estimate[:] = arrays["mean_estimate"]
+
+    def _dense_total(self, start: bool) -> np.ndarray:
+        if start or self._warm_up_total is None:
+            self._warm_up_total = np.zeros(self._model.size, self._model.dtype)
+        return self._warm_up_total
+
+    def _add_round(self, target: np.ndarray, scale: float) -> None:
+        if self._warm_up_total is not None:
+            return add_scaled(target, self._warm_up_total[: self._split], scale)
+        format = self._formats.usual
+        format.codec.add(target, format.payloads(self._rows), self._everyone, scale * self._shares)
+
+
+def add_scaled(target: np.ndarray, vector: np.ndarray, scale: float) -> None:
+    _add_scaled(target, vector, target.dtype.type(scale))
+
+
+@kernel()
+def _add_scaled(target: np.ndarray, vector: np.ndarray, scale: np.floating) -> None:
+    for entry in range(len(target)):
+        target[entry] += scale * vector[entry]

@@ -1,0 +1,202 @@
+"""A rank that hosts workers in server mode: it obeys the newest order, and replies."""
+
+import json
+import math
+import time
+
+import numpy as np
+
+from mpigc.cluster.post import Post
+from mpigc.cluster.signals import StopRequest
+from mpigc.cluster.waiting import QUIET_SECONDS, Backoff
+from mpigc.cluster.world import Stalled, World
+from mpigc.compression import apply_patch
+from mpigc.compression.feedback import state_names
+from mpigc.data import Dataset
+from mpigc.job import Job
+from mpigc.training import evaluation
+from mpigc.training.backend import backend_for
+from mpigc.training.delays import build_delays
+from mpigc.training.downlink import rehearse_patches
+from mpigc.training.encoding import CodedMessages
+from mpigc.training.messages import (
+    Command,
+    CompressionKeys,
+    Order,
+    ReplyFormats,
+    Stamp,
+    Tag,
+    largest_order,
+)
+from mpigc.training.mode import PER_WORKER, Arrays, Outcome, under
+from mpigc.training.placement import Placement, split_for_sending
+from mpigc.training.problem import Problem
+from mpigc.training.shard import Shard
+from mpigc.training.update import worker_momentum
+
+# On the real clock, a rank looks for a newer order and sends what it has about this often.
+_BUNDLE_SECONDS = 2e-3
+
+
+def names_only_hosts_have(job: Job) -> list[str]:
+    """Name the workers' state that a checkpoint must fetch. The server has EF21's estimates."""
+    return [name for name in state_names(job.feedback, worker_momentum(job)) if name != "estimate"]
+
+
+class Host:
+    def __init__(self, problem: Problem, dataset: Dataset, world: World, post: Post) -> None:
+        job, model = problem.job, problem.model
+        self._job, self._model, self._world, self._post = job, model, world, post
+        placement = Placement(problem.code, world.size)
+        host = world.rank - placement.first_rank
+        self.workers = placement.workers(host)
+        blocks = placement.held_blocks(host)
+        shard = Shard(problem, dataset, blocks)
+        self._train = shard.evaluated_samples(len(placement.evaluated_blocks(host)))
+        self._test = evaluation.share_of_test(dataset, host, placement.hosts)
+
+        self._formats = ReplyFormats(job, model)
+        self._backend = backend_for(model)
+        self._messages = CodedMessages(
+            problem, shard, blocks, self.workers, self._formats.most_rows
+        )
+        self._encoder = self._backend.encoder(
+            self._formats.usual.codec,
+            job.feedback,
+            len(self.workers),
+            momentum=worker_momentum(job),
+            hold=True,
+        )
+        self._keys = CompressionKeys(job)
+        self._real_clock = job.clock == "real"
+        self._delays = build_delays(job.stragglers, problem.code, job.seed)
+        self._state = problem.initial_state.copy()
+        self._has_state = bool(state_names(job.feedback, worker_momentum(job)))
+
+        self._ring = np.tile(np.arange(len(self.workers)), 2)
+        self._queue = self._ring[:0]  # this round's workers, in the order that they are due
+        self._due = np.empty(0)
+        self._replied = 0  # how many of the queue
+        self._bundle_rows = 1 if self._real_clock else self._formats.most_rows
+        self._outcome: Outcome | None = None
+        self._buffer = np.empty(largest_order(model, job.workers), np.uint8)
+        post.receive(self._buffer, 0, Tag.ORDER, self._obey)
+
+    def restore(self, arrays: Arrays) -> None:
+        self._state[:] = arrays["sent_state"]
+        self._encoder.restore(under(PER_WORKER, arrays))
+
+    def rehearse(self) -> None:
+        if self.workers and self._real_clock:
+            for round in {0, self._job.compression.warmup_rounds}:
+                self._begin(round)
+                self._bundle(self._ring[:1])
+            rehearse_patches(self._model)
+
+    def serve(self, stop: StopRequest) -> Outcome:
+        """Work until the server says that the run is over."""
+        backoff, asked = Backoff(), False
+        while self._outcome is None:
+            if self._post.poll() or not (idle_seconds := self.work()):
+                backoff.restart()
+            elif (waited := backoff.pause(idle_seconds)) > QUIET_SECONDS:
+                self._world.attend()
+                # The server knows more, so it gets the first chance to report a stall.
+                if waited > 2 * self._job.stall_timeout and self.workers:
+                    raise Stalled(2 * self._job.stall_timeout, [0])
+            if stop.requested and not asked:
+                self._world.ask_to_stop()
+                asked = True
+        while self._post.open_requests():
+            if not self._post.poll():
+                backoff.pause()
+        self._world.wait([self._world.send(np.empty(0, np.uint8), 0, Tag.FAREWELL)])
+        return self._outcome
+
+    def work(self) -> float:
+        """Reply for some workers that are due and return 0, or return the seconds until one is."""
+        first = self._replied
+        if first == len(self._queue):
+            return math.inf
+        started = time.perf_counter()
+        if self._due[first] > started:
+            return self._due[first] - started
+        stop = min(first + self._bundle_rows, int(self._due.searchsorted(started, "right")))
+        self._post.send(self._bundle(self._queue[first:stop]), 0, Tag.REPLY)
+        self._replied = stop
+        if self._real_clock:
+            rows = int(_BUNDLE_SECONDS * (stop - first) / (time.perf_counter() - started))
+            self._bundle_rows = max(1, min(rows, self._formats.most_rows))
+        return 0.0
+
+    def _obey(self, buffer: np.ndarray) -> None:
+        order = Order.unpack(buffer, self._job.workers)
+        if self._replied and self._has_state:
+            replied = self._queue[: self._replied]
+            self._encoder.commit(replied[self._own_bits(order.used)[replied]])
+        self._queue, self._replied = self._ring[:0], 0
+        if order.save:
+            self._send_state()
+        match order.command:
+            case Command.TRAIN:
+                apply_patch(self._state, order.body)
+                self._begin(order.round)
+                self._line_up(self._own_bits(order.wanted))
+            case Command.EVALUATE:
+                state = order.body.view(self._model.dtype)
+                sums = evaluation.totals(self._model, state, self._train, self._test)
+                self._post.send(np.append(sums, order.round), 0, Tag.EVALUATION)
+            case Command.STOP:
+                self._outcome = Outcome(*json.loads(order.body.tobytes()))
+                return
+        self._post.receive(self._buffer, 0, Tag.ORDER, self._obey)
+
+    def _own_bits(self, bitmap: np.ndarray) -> np.ndarray:
+        return np.unpackbits(bitmap).view(bool)[self.workers.start : self.workers.stop]
+
+    def _begin(self, round: int) -> None:
+        self._round = round
+        self._compute_seconds = self._compress_seconds = 0.0
+        self._messages.begin(round, self._state)
+
+    def _line_up(self, wanted: np.ndarray) -> None:
+        if not self._real_clock:
+            self._queue = wanted.nonzero()[0]
+            self._due = np.zeros(len(self._queue))
+            return
+        # Workers take turns to go first, or a round that closes early would always miss the last.
+        # A delayed one waits before it computes, and so takes no time from the others.
+        turn = self._round % len(self.workers)
+        queue = self._ring[turn : turn + len(self.workers)]
+        delays = self._delays.draw(self._round)[self.workers.start :][queue]
+        order = delays.argsort(kind="stable")
+        self._queue, self._due = queue[order], delays[order] + time.perf_counter()
+
+    def _bundle(self, local_workers: np.ndarray) -> np.ndarray:
+        format, split = self._formats.of(self._round), self._model.parameters.size
+        started = time.perf_counter()
+        messages = self._messages.compute(local_workers)
+        computed = time.perf_counter()
+        bundle = np.empty((len(local_workers), format.nbytes), np.uint8)
+        workers = local_workers + self.workers.start
+        format.workers(bundle)[:] = workers
+        finite = self._encoder.encode(
+            local_workers,
+            messages[:, :split],
+            self._keys.of(self._round, workers),
+            format.payloads(bundle),
+            codec=format.codec,
+        )
+        if self._model.statistics.size:
+            format.statistics(bundle)[:] = self._backend.to_host(messages[:, split:])
+        self._compute_seconds += computed - started
+        self._compress_seconds += time.perf_counter() - computed
+        seconds = self._compute_seconds, self._compress_seconds
+        Stamp(self._round, len(bundle), *seconds, bool(finite.all())).write(bundle)
+        return bundle
+
+    def _send_state(self) -> None:
+        state = self._encoder.state()
+        for name in names_only_hosts_have(self._job):
+            for rows in split_for_sending(state[name]):
+                self._post.send(rows, 0, Tag.STATE)

@@ -1,0 +1,71 @@
+"""What every rank knows of a job before it takes its own share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpigc.coding import Code, build_code
+from mpigc.compression import build_codec
+from mpigc.data import Dataset, Description, open_dataset, partition
+from mpigc.job import Job
+from mpigc.models import Model, build_model, requirements
+from mpigc.training.delays import build_delays
+
+
+@dataclass(frozen=True)
+class Problem:
+    """It holds no samples. A `Shard` has a rank's own."""
+
+    job: Job
+    code: Code
+    model: Model
+    description: Description
+    fingerprint: str
+    block_rows: list[np.ndarray]
+    block_sizes: np.ndarray
+
+    @cached_property
+    def initial_state(self) -> np.ndarray:
+        """The model's first state. Set-up overwrites it with rank 0's; copy it to train."""
+        return self.model.initial_state()
+
+    @property
+    def block_shares(self) -> np.ndarray:
+        """Each block's weight in the mean loss, nᵢ/N."""
+        return self.block_sizes / self.block_sizes.sum()
+
+
+def open_problem(job: Job, local_rank: int = 0) -> tuple[Problem, Dataset]:
+    """Drop the data set once the shards are made, so that a rank keeps only its own rows."""
+    code = build_code(job.code, job.workers, job.seed)
+    dataset = open_data(job, code.blocks)
+    block_rows = partition(dataset, job.data, code.blocks, job.seed)
+    problem = Problem(
+        job=job,
+        code=code,
+        model=build_model(job.model, dataset.description, job.seed, local_rank),
+        description=dataset.description,
+        fingerprint=dataset.fingerprint,
+        block_rows=block_rows,
+        block_sizes=np.array([len(rows) for rows in block_rows]),
+    )
+    return problem, dataset
+
+
+def open_data(job: Job, blocks: int) -> Dataset:
+    classification, dtype = requirements(job.model)
+    return open_dataset(
+        job.data, classification=classification, dtype=dtype, blocks=blocks, seed=job.seed
+    )
+
+
+def check_job(job: Job) -> None:
+    """Raise InputError if the job or its data would be refused. It needs no GPU."""
+    problem, _ = open_problem(job.replace({"model.device": None}))
+    build_codec(job.compression, problem.model.parameters)
+    build_delays(job.stragglers, problem.code, job.seed)
+    if job.mode == "gossip":
+        from mpigc.network import build_network
+
+        build_network(job.network, job.workers, job.seed, problem.block_sizes)

@@ -1,0 +1,181 @@
+"""One rank's part in one run, from opening the data to closing the record."""
+
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from mpigc.cluster.signals import StopRequest
+from mpigc.cluster.threads import fair_threads, limit_threads
+from mpigc.cluster.world import World
+from mpigc.data import Dataset
+from mpigc.errors import InputError, TrainingError
+from mpigc.record.checkpoint import Checkpoint
+from mpigc.record.files import claim
+from mpigc.record.run import Run
+from mpigc.record.writer import RunWriter
+from mpigc.training.driver import Driver
+from mpigc.training.host import Host
+from mpigc.training.journal import Journal
+from mpigc.training.memory import refuse_oversized
+from mpigc.training.mode import PER_WORKER, Arrays, Mode, Outcome, prefixed
+from mpigc.training.problem import Problem, open_problem
+from mpigc.training.progress import open_progress
+from mpigc.training.request import Request
+from mpigc.training.resume import AlreadyFinished, find_checkpoint, refuse_to_overwrite
+
+
+def train(request: Request, world: World, report: Callable[[str], None]) -> Outcome:
+    """Run a job on this rank. Bad input raises InputError on every rank.
+
+    Any other error on one of several ranks ends them all, after `report` has been given its text.
+    """
+    with ExitStack() as resources:
+        session = _Session(request, world, resources)
+        try:
+            return session.run()
+        except BaseException as error:
+            if isinstance(error, InputError) and not session.training:
+                raise
+            session.record_failure(error)
+            resources.close()
+            world.fail(error, report)
+
+
+class _Session:
+    def __init__(self, request: Request, world: World, resources: ExitStack) -> None:
+        self._request, self._job, self._world = request, request.job, world
+        self._resources = resources
+        self._stop = resources.enter_context(StopRequest())
+        self._output = Path(request.output)
+        self._journal: Journal | None = None
+        self._checkpoint: Checkpoint | None = None  # on rank 0
+        self.training = False
+
+    def run(self) -> Outcome:
+        world = self._world
+        world.agree(self._claim_output)
+        problem, dataset = world.agree(lambda: open_problem(self._job, world.local_rank))
+        if world.share(world.agree(lambda: self._is_done_already(problem)))[0]:
+            return Outcome("finished")
+        refuse_oversized(problem, dataset, world)
+        world.broadcast(problem.initial_state)
+        serving = self._job.mode == "server" and world.rank == 0 and world.size > 1
+        self._resources.enter_context(limit_threads(fair_threads(world, computing=not serving)))
+        part = world.agree(lambda: self._take_part(problem, dataset))
+        del dataset  # each rank now holds only its own rows
+        world.agree(part.rehearse)
+        rounds_done, arrays = self._deal_checkpoint(part.workers)
+        if arrays:
+            part.restore(arrays)
+        hosts = world.gather(socket.gethostname())
+        world.agree(lambda: self._open_journal(problem, part, sorted(set(hosts))))
+
+        self.training = True
+        world.survives_deaths = self._job.mode == "server"
+        if isinstance(part, Host):
+            return part.serve(self._stop)
+        driver = Driver(self._job, part, self._journal, self._stop_requested)
+        if arrays:
+            driver.restore(rounds_done, arrays)
+        del arrays
+        outcome = driver.drive(min(self._job.rounds, self._request.last_round or self._job.rounds))
+        part.dismiss(outcome)
+        part.team.barrier()  # the run file is whole before any rank goes on to read it
+        return outcome
+
+    def record_failure(self, error: BaseException) -> None:
+        if self._journal:
+            status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            explained = isinstance(error, InputError | TrainingError)
+            with suppress(TrainingError):  # a full disk must not hide the first error
+                self._journal.close(
+                    Outcome(status, str(error) if explained else repr(error)), {}, []
+                )
+
+    def _stop_requested(self) -> bool:
+        return self._stop.requested or self._world.stop_asked
+
+    def _claim_output(self) -> None:
+        if self._world.rank == 0:
+            self._resources.enter_context(claim(self._output))
+            if not (self._request.resume or self._request.overwrite):
+                refuse_to_overwrite(self._output)
+
+    def _is_done_already(self, problem: Problem) -> bool:
+        if self._world.rank == 0 and self._request.resume:
+            try:
+                self._checkpoint = find_checkpoint(self._job, problem.fingerprint, self._output)
+            except AlreadyFinished:
+                return True
+        return False
+
+    def _take_part(self, problem: Problem, dataset: Dataset) -> Mode | Host:
+        world = self._world
+        if self._job.mode == "gossip":
+            from mpigc.training.gossip import GossipMode
+
+            self._replayed(problem)
+            return GossipMode(problem, dataset, world)
+        if self._job.mode == "collective":
+            from mpigc.training.collective import CollectiveMode
+
+            self._replayed(problem)
+            return CollectiveMode(problem, dataset, world)
+        if world.rank > 0:
+            return Host(problem, dataset, world, world.post())
+        from mpigc.training.server import ServerMode
+
+        replayed = self._replayed(problem)
+        recorded_rounds = replayed.rounds if replayed else None
+        return ServerMode(problem, dataset, world, self._stop_requested, recorded_rounds)
+
+    def _replayed(self, problem: Problem) -> Run | None:
+        if self._request.replay is None:
+            return None
+        run = Run(self._request.replay)
+        if run.attributes["data_fingerprint"] != problem.fingerprint:
+            raise InputError(
+                f"Cannot replay {run.path}: the data in {self._job.data.source} is not what it "
+                "was trained on. Point to the original with --set data.source=PATH."
+            )
+        return run
+
+    def _deal_checkpoint(self, workers: range) -> tuple[int, Arrays]:
+        """Return the rounds done, and the checkpoint's arrays with only these workers' rows."""
+        checkpoint = self._checkpoint
+        shares = [
+            (checkpoint.round, _rows_of(checkpoint.arrays, theirs)) if checkpoint else (0, {})
+            for theirs in self._world.gather(workers)
+        ]
+        return self._world.scatter(shares)
+
+    def _open_journal(self, problem: Problem, part: Mode | Host, hosts: list[str]) -> None:
+        if self._world.rank > 0 or isinstance(part, Host):
+            return
+        job, world, checkpoint = self._job, self._world, self._checkpoint
+        attributes: dict[str, Any] = {
+            "ranks": world.size,
+            "hosts": hosts,
+            "mpi": world.library,
+            "data_fingerprint": problem.fingerprint,
+        }
+        if self._request.replay:
+            attributes["replay_of"] = self._request.replay
+        if checkpoint:
+            writer = RunWriter.reopen(self._output, job, attributes, checkpoint.round)
+            writer.add_event(checkpoint.round, "resumed", 0, f"on {world.size} ranks")
+        else:
+            arrays = part.fixed_arrays() | prefixed("data/", problem.description.to_arrays())
+            writer = RunWriter.create(self._output, job, attributes, arrays)
+        progress = open_progress(job, checkpoint.round if checkpoint else 0, self._request.progress)
+        self._journal, self._checkpoint = Journal(problem, writer, progress), None
+
+
+def _rows_of(arrays: Arrays, workers: range) -> Arrays:
+    rows = slice(workers.start, workers.stop)
+    return {
+        name: array[rows] if name.startswith(PER_WORKER) else array
+        for name, array in arrays.items()
+    }
