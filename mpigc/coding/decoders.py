@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mpigc import plugins
-from mpigc.coding.optimal import decoding_error, optimal_decoder
+from mpigc.coding.expectation import random_error
+from mpigc.coding.optimal import common_row_sum, decoding_error, optimal_decoder
 from mpigc.coding.protocol import EXACT, Code, Decoder, ExactTest
 from mpigc.errors import InputError
 from mpigc.job.code import CodeTable
@@ -44,25 +45,23 @@ class FixedDecoder:
 
 
 def _weights_for_everyone(assignment: csr_array) -> np.ndarray:
-    workers, sums = assignment.shape[1], assignment.sum(axis=1)
-    if sums[0] == 0 or not np.allclose(sums, sums[0], rtol=EXACT, atol=0):
+    blocks, workers = assignment.shape
+    if common_row_sum(assignment) is None:
         # Equal weights would favour some blocks. Others replace them if they do not cancel.
         weights = optimal_decoder(assignment, least_norm=True).weights(np.ones(workers, bool))
         exact = decoding_error(assignment, weights) <= EXACT**2
         if assignment.data.min() < 0 or (exact and weights.min() > -EXACT):
             return weights
-    return np.full(workers, 1 / sums.mean())
+    return np.full(workers, blocks / assignment.sum())
 
 
 class _Normalized:
     """Divides another decoder's weights by c, the mean of its α under random stragglers."""
 
     def __init__(self, decoder: Decoder, code: Code, probability: float) -> None:
-        from mpigc.coding.random_error import mean_alpha
-
         _require_replies(probability)
         self._decoder = decoder
-        self._scale = mean_alpha(code.assignment, probability, decoder)
+        self._scale = random_error(code.assignment, probability, decoder=decoder).c
 
     def weights(self, alive: np.ndarray) -> np.ndarray:
         return self._decoder.weights(alive) / self._scale

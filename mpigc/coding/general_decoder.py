@@ -1,6 +1,8 @@
 """Optimal decoding of any matrix, by least squares on the columns that replied."""
 
-from functools import lru_cache
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,27 +12,76 @@ from mpigc.jit import kernel
 
 _CACHED_WEIGHTS = 1 << 18  # numbers; every set of replies of 14 workers
 _RANK_TOLERANCE = 1e-12  # a unit column this close to the others' span adds nothing
+_ROUNDING_MISS = 1e-5  # a smaller miss may be an exact decode that has lost digits
+_LARGEST_DENSE = 256**2  # entries
+_SPARSE_SHARE = 0.1
 
 
 class GeneralDecoder:
-    """Its weights have the least norm, also where the columns are dependent."""
+    """Where columns are dependent, it takes the weights of least norm."""
 
     def __init__(self, assignment: csr_array) -> None:
-        self._columns = assignment.T.toarray(order="C")
-        self._solve = lru_cache(2 + _CACHED_WEIGHTS // assignment.shape[1])(self._solve_afresh)
+        blocks, workers = assignment.shape
+        self._assignment = assignment
+        self._dense = blocks * workers <= max(_LARGEST_DENSE, assignment.nnz / _SPARSE_SHARE)
+        self._solve: Callable[[np.ndarray], np.ndarray]
+        if self._dense:
+            self._solve = partial(_solve_dense, assignment.toarray(order="F"))
+        else:
+            from mpigc.coding.sparse_solver import SparseSolver
+
+            self._solve = SparseSolver(assignment)
+        self._recall = lru_cache(2 + _CACHED_WEIGHTS // workers)(self._decode)
 
     def weights(self, alive: np.ndarray) -> np.ndarray:
-        return self._solve(alive.tobytes()).copy()
+        return self._recall(alive.tobytes()).copy()
 
-    def _solve_afresh(self, mask: bytes) -> np.ndarray:
+    def _decode(self, mask: bytes) -> np.ndarray:
         alive = np.frombuffer(mask, bool)
         weights = np.zeros(len(alive))
-        matrix = self._columns[alive].T
-        weights[alive] = np.linalg.lstsq(matrix, np.ones(len(matrix)))[0]
+        if alive.any():
+            weights[alive] = self._solve(alive)
         return weights
 
     def exact_test(self) -> ExactTest:
-        return SpanTest(self._columns)
+        if self._dense:
+            return SpanTest(self._assignment.T.toarray(order="C"))
+        return DecodingTest(self._assignment, self)
+
+
+def _solve_dense(matrix: np.ndarray, alive: np.ndarray) -> np.ndarray:
+    columns = matrix[:, alive]
+    weights = np.linalg.lstsq(columns, np.ones(len(columns)))[0]
+    misses = 1 - columns @ weights
+    if EXACT / 100 < np.abs(misses).max() < _ROUNDING_MISS:
+        weights += np.linalg.lstsq(columns, misses)[0]
+    return weights
+
+
+class DecodingTest:
+    """For a matrix too large for a dense basis: once every block has a holder, try to decode."""
+
+    def __init__(self, assignment: csr_array, decoder: GeneralDecoder) -> None:
+        self._assignment = assignment
+        self._holders = assignment.astype(bool)
+        self._decoder = decoder
+        self.reset()
+
+    def reset(self) -> None:
+        self._alive = np.zeros(self._assignment.shape[1], bool)
+
+    def add(self, workers: np.ndarray) -> int:
+        def suffices(count: int) -> bool:
+            alive = self._alive.copy()
+            alive[workers[:count]] = True
+            if not (self._holders @ alive).all():
+                return False
+            return np.abs(self._assignment @ self._decoder.weights(alive) - 1).max() <= EXACT
+
+        count = len(workers)
+        needed = bisect_left(range(count), True, key=suffices) if suffices(count) else -1
+        self._alive[workers] = True
+        return needed
 
 
 class SpanTest:

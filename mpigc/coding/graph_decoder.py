@@ -133,29 +133,30 @@ def _add_forest_solution(
     weights: np.ndarray,
 ) -> None:
     """Add a w that minimises ‖Aw − demand‖, on a spanning forest and one odd edge per tree."""
-    vertices = len(demand)
-    sides = np.zeros(vertices, np.int8)
-    queue = np.empty(vertices + 1, np.uint32)
-    reached_by = np.empty(vertices + 1, np.uint32)
-    for root in range(vertices):
-        if sides[root]:
+    nowhere = np.uint32(len(demand))  # where a straggler's edge leads
+    sides, unseen = np.zeros(nowhere + 1, np.int8), np.ones(nowhere + 1, np.uint8)
+    queue, reached_by = np.empty(nowhere + 1, np.uint32), np.empty(nowhere + 1, np.uint32)
+    unseen[nowhere] = 0
+    for root in range(nowhere):
+        if not unseen[root]:
             continue
-        sides[root], queue[0] = 1, root
-        head, size, odd_edge, surplus = 0, np.uint32(1), -1, 0.0
+        unseen[root], queue[0] = 0, root
+        head, size, side, odd_edge, surplus = np.uint64(0), np.uint64(1), np.int8(1), -1, 0.0
         while head < size:
-            vertex = queue[head]
-            side = sides[vertex]
-            head += 1
-            surplus += side * demand[vertex]
-            # Which edges survive cannot be predicted, so this loop has no branch.
-            for entry in range(starts[vertex], starts[vertex + 1]):
-                edge, neighbour = edges[entry], neighbours[entry]
-                its_side = sides[neighbour]
-                is_new = alive[edge] & (its_side == 0)
-                queue[size], reached_by[size] = neighbour, edge
-                sides[neighbour] = its_side - is_new * side
-                size = np.uint32(size + is_new)
-                odd_edge = edge if alive[edge] & (its_side == side) else odd_edge
+            level_end, side = size, np.int8(-side)
+            for position in range(head, level_end):
+                vertex = queue[position]
+                sides[vertex] = side
+                surplus += side * demand[vertex]
+                # Which edges survive cannot be predicted, so this loop has no branch.
+                for entry in range(starts[vertex], starts[vertex + 1]):
+                    edge, neighbour = edges[entry], neighbours[entry]
+                    reached = neighbour if alive[edge] else nowhere
+                    queue[size], reached_by[size] = neighbour, edge
+                    size += np.uint64(unseen[reached])
+                    unseen[reached] = 0
+                    odd_edge = edge if sides[reached] == side else odd_edge
+            head = level_end
 
         if odd_edge >= 0:
             share = sides[ends[odd_edge, 0]] * surplus / 2
@@ -164,8 +165,8 @@ def _add_forest_solution(
             demand[ends[odd_edge, 1]] -= share
             surplus = 0.0
         unmet = surplus / size
-        for position in range(size - 1, 0, -1):
-            vertex, edge = queue[position], reached_by[position]
+        for back in range(np.uint64(1), size):
+            vertex, edge = queue[size - back], reached_by[size - back]
             share = demand[vertex] - sides[vertex] * unmet
             weights[edge] += share
             demand[ends[edge, 0] ^ ends[edge, 1] ^ vertex] -= share

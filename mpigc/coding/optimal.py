@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, issparse
 from mpigc.coding.general_decoder import GeneralDecoder
 from mpigc.coding.graph_decoder import GraphDecoder
 from mpigc.coding.group_decoder import GroupDecoder
+from mpigc.coding.protocol import EXACT
 from mpigc.errors import InputError
 from mpigc.jit import kernel
 
@@ -69,6 +70,12 @@ def as_assignment(matrix: Any, name: str = "The assignment matrix") -> csr_array
     if not np.isfinite(matrix.data).all():
         raise InputError(f"{name} has missing or infinite entries. Write 0 for a block not held.")
     return matrix
+
+
+def common_row_sum(assignment: csr_array) -> float | None:
+    """Return the sum of each row, if all have the same one and it is not zero."""
+    sums = assignment.sum(axis=1)
+    return float(sums[0]) if sums[0] and np.allclose(sums, sums[0], EXACT, 0) else None
 
 
 def as_mask(alive: Any, workers: int) -> np.ndarray:

@@ -14,7 +14,7 @@ class StragglersTable(Table):
 
     kind: Annotated[str, one_of(*_KINDS)] = "none"
     probability: Probability | None = None
-    delay: Annotated[float, Field(ge=0)] = 0.1
+    delay: Annotated[float, Field(ge=0, allow_inf_nan=True)] = 0.1
     shape: Annotated[float, Field(gt=1)] = 1.5
     duration: Annotated[int, Field(ge=1)] = 50
     path: FilePath | None = None

@@ -1,16 +1,13 @@
 """How long the server waits for a round's replies."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from mpigc.job import Job
+from mpigc.job import Job
 
 _FIRST_DEADLINE = 30.0  # seconds; nothing is known yet, and the first round loads compiled code
 _LONGEST_DEADLINE = 86_400.0

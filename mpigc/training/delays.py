@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from mpigc import textfiles
-from mpigc.coding import Code
+from mpigc.coding import Code, adversarial_error
 from mpigc.errors import InputError
 from mpigc.jit import kernel
 from mpigc.job.stragglers import StragglersTable
@@ -15,10 +15,11 @@ from mpigc.randomness import derive_key, generator, random_bits
 
 
 class Delays(Protocol):
-    probability: float  # the long-run share of replies that are delayed
-
     def draw(self, round: int) -> np.ndarray:
-        """Return each worker's delay in seconds."""
+        """Return each worker's delay in seconds. Infinity means that it never replies."""
+
+    def share_beyond(self, seconds: float) -> float:
+        """Return the long-run share of replies that are later than `seconds`, or never come."""
 
 
 def build_delays(table: StragglersTable, code: Code, seed: int) -> Delays:
@@ -27,8 +28,6 @@ def build_delays(table: StragglersTable, code: Code, seed: int) -> Delays:
     if table.kind == "trace":
         return _Repeating(_read_trace(Path(str(table.path)), code.workers, table.delay))
     if table.kind == "adversarial":
-        from mpigc.coding.adversary import adversarial_error
-
         delays = np.zeros((1, code.workers))
         delays[0, adversarial_error(code.assignment, table.delayed_share).stragglers] = table.delay
         return _Repeating(delays)
@@ -38,17 +37,19 @@ def build_delays(table: StragglersTable, code: Code, seed: int) -> Delays:
 class _Repeating:
     def __init__(self, delays: np.ndarray) -> None:
         self._delays = delays
-        self.probability = float(np.mean(delays > 0))
 
     def draw(self, round: int) -> np.ndarray:
         return self._delays[round % len(self._delays)].copy()
+
+    def share_beyond(self, seconds: float) -> float:
+        return float(np.mean((self._delays > seconds) | np.isinf(self._delays)))
 
 
 class _Random:
     """Each worker draws once for each spell of rounds. Only `persistent` has spells above 1."""
 
     def __init__(self, table: StragglersTable, workers: int, seed: int) -> None:
-        self.probability = table.delayed_share
+        self._probability = table.delayed_share
         self._key = np.uint64(derive_key(seed, "delays"))
         self._spell = table.duration if table.kind == "persistent" else 1
         self._phases = generator(seed, "delay phases").integers(self._spell, size=workers)
@@ -57,8 +58,17 @@ class _Random:
 
     def draw(self, round: int) -> np.ndarray:
         return _draw(
-            self._key, round, self._spell, self._phases, self.probability, self._delay, self._shape
+            self._key, round, self._spell, self._phases, self._probability, self._delay, self._shape
         )
+
+    def share_beyond(self, seconds: float) -> float:
+        if self._delay == math.inf:
+            return self._probability
+        if not (self._shape and self._delay):
+            return self._probability * (self._delay > seconds)
+        if self._shape == math.inf:
+            return self._probability * math.exp(-seconds / self._delay)
+        return self._probability * (1 + seconds / (self._delay * (self._shape - 1))) ** -self._shape
 
 
 @kernel()
@@ -77,7 +87,7 @@ def _draw(
         epoch = round if spell == 1 else (round + phases[worker]) // spell
         bits = random_bits(random_bits(key, np.uint64(epoch)), np.uint64(worker))
         uniform = (np.int64(bits >> np.uint64(12)) + 0.5) / 2.0**52
-        delays[worker] = mean * (uniform < probability)
+        delays[worker] = mean if uniform < probability else 0.0
         if shape and uniform < probability:
             tail = np.log(probability / uniform)
             delays[worker] *= tail if shape == np.inf else (shape - 1) * np.expm1(tail / shape)
@@ -92,18 +102,18 @@ def _read_trace(path: Path, workers: int, overrun: float) -> np.ndarray:
         rounds = Run(path).rounds
         if "latency" not in rounds:
             raise InputError(f"stragglers.path: {path} has no latencies. Use a server-mode run.")
-        delays, closes = rounds["latency"], rounds["closed_at"]
+        latency = rounds["latency"].astype(np.float64)
+        delays = np.where(np.isnan(latency), rounds["closed_at"][:, None] + overrun, latency)
     else:
         delays = textfiles.read_numbers(path)
-        closes = np.fmax.reduce(delays, axis=1, initial=0)
     if delays.shape[1] != workers or not len(delays):
         raise InputError(
             f"stragglers.path: {path} has {len(delays)} rounds of {delays.shape[1]} delays, but "
             f"the job has {workers} workers. Give a row per round and a column per worker."
         )
-    if len(wrong := np.argwhere((delays < 0) | np.isinf(delays))):
+    if len(wrong := np.argwhere(delays < 0)):
         raise InputError(
             f"stragglers.path: {path} has the delay {delays[*wrong[0]]} in row {wrong[0, 0] + 1}, "
-            f"column {wrong[0, 1] + 1}. Write seconds, or nan for a reply that never came."
+            f"column {wrong[0, 1] + 1}. Write seconds, or inf for a reply that never comes."
         )
-    return np.where(np.isnan(delays), closes[:, None] + overrun, delays).astype(np.float64)
+    return delays
