@@ -31,6 +31,9 @@ _THOUSANDS = {
     ".": re.compile(r"[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+−]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
+_DIGIT_SPACE = re.compile("[\u00a0\u202f']")
+# A comment (but not a cell such as #N/A), or the attributes that NetworkX writes after a link.
+_REMARK = re.compile(r"(^|[ \t])#(?!N/A|[A-Z/0]+[!?]).*| \{.*", re.MULTILINE)
 _EDGE_HEADERS = re.compile(
     r"source target|src (dst|dest)|from to|u v|i j|tail head|"
     r"(node|vertex|id)[ _]?[1aiu] (node|vertex|id)[ _]?[2bjv]|(from|source)\w+ (to|target)\w+"
@@ -80,15 +83,14 @@ def split_rows(text: str, separator: str, path: str | Path) -> Iterator[Row]:
         raise InputError(f"{path}, line {line}: {error}. Is a quote left open?") from None
 
 
-def find_separator(text: str, path: str | Path) -> str:
-    """Return the first separator that splits most of the leading rows."""
+def find_separator(text: str) -> str:
+    """Return the first separator that most of the leading rows have outside quotes."""
     content = (line for line in lines(text) if line.strip() and not line.startswith("#"))
-    sample = "".join(islice(content, SAMPLED_ROWS))
-    for separator in filter(sample.__contains__, _SEPARATORS):
-        rows = list(split_rows(sample, separator, path))
-        if 2 * sum(len(row.cells) > 1 for row in rows) >= len(rows):
-            return separator
-    return next(filter(sample.__contains__, _SEPARATORS[:-1]), ",")
+    sample = re.sub(r'"[^"]*"', "_", "".join(islice(content, SAMPLED_ROWS)))
+    rows = [line.strip(" \n") for line in lines(sample)]
+    counts = {separator: sum(separator in row for row in rows) for separator in _SEPARATORS}
+    common = (separator for separator in _SEPARATORS if 2 * counts[separator] > len(rows))
+    return next(common, max(",;\t|", key=counts.__getitem__))
 
 
 def skip_titles(rows: list[Row]) -> list[Row]:
@@ -107,27 +109,30 @@ def looks_numeric(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def find_decimal(rows: Iterable[Row], separator: str) -> str:
-    """Return the decimal mark. A number that could be either, such as 1,234, is no evidence."""
+def find_decimal(rows: Iterable[Row]) -> str | None:
+    """Return the decimal mark, if it is evident. A number such as 1,234 could have either."""
     votes: Counter[str] = Counter()
     for cell in (cell for row in rows for cell in row.cells if looks_numeric(cell)):
         marks = [mark for mark in cell if mark in ".,"]
-        if len(set(marks)) == 2:
+        is_doubtful = any(pattern.fullmatch(cell) for pattern in _THOUSANDS.values())
+        if len(set(marks)) == 2 or (len(marks) == 1 and not is_doubtful):
             votes[marks[-1]] += 1
-        elif marks:
-            is_doubtful = any(pattern.fullmatch(cell) for pattern in _THOUSANDS.values())
-            if not is_doubtful:
-                votes[marks[0]] += 1
-    return max(votes, key=votes.__getitem__, default="," if separator == ";" else ".")
+    return max(votes, key=votes.__getitem__, default=None)
+
+
+def usual_decimal(separator: str) -> str:
+    return "," if separator == ";" else "."
 
 
 def parse_number(cell: str, decimal: str = ".", *, thousands: bool = False) -> float:
-    """Return the number in a cell, or NaN if it holds none."""
+    """Return the number in a cell, or NaN. `thousands` lets the other mark group the digits."""
     other = "," if decimal == "." else "."
-    if other in cell:
-        if not ((thousands or decimal in cell) and _THOUSANDS[decimal].fullmatch(cell)):
+    grouped = _DIGIT_SPACE.sub(other, cell)
+    if other in grouped:
+        is_clear = thousands or decimal in cell or other not in cell
+        if not (is_clear and _THOUSANDS[decimal].fullmatch(grouped)):
             return math.nan
-        cell = cell.replace(other, "")
+        cell = grouped.replace(other, "")
     try:
         return math.nan if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -136,12 +141,12 @@ def parse_number(cell: str, decimal: str = ".", *, thousands: bool = False) -> f
 
 def read_rows(path: str | Path) -> list[Row]:
     """Return a small table's rows, without titles or `#` comments and with decimal points."""
-    text = re.sub(r"(?m)(^|[ \t])#(?![A-Z/0]{3}).*", "", read_text(path))  # #N/A is a cell
-    separator = find_separator(text, path)
+    text = _REMARK.sub("", read_text(path))
+    separator = find_separator(text)
     rows = skip_titles(list(split_rows(text, separator, path)))
     if not rows:
         raise InputError(f"{path} has no rows.")
-    if find_decimal(rows[:SAMPLED_ROWS], separator) == ",":
+    if (find_decimal(rows[:SAMPLED_ROWS]) or usual_decimal(separator)) == ",":
         return [Row(line, [_with_point(cell) for cell in cells]) for line, cells in rows]
     return rows
 
@@ -160,11 +165,16 @@ def read_edges(path: str | Path) -> list[tuple[str, str]]:
     if _EDGE_HEADERS.fullmatch(" ".join(first).casefold()) or (rest and words_over_numbers):
         rows = rest
     for line, cells in rows:
-        # A third column is a weight, or the attributes that NetworkX writes.
-        is_pair = len(cells) == 2 or (len(cells) == 3 and looks_numeric(cells[2]))
-        if not (is_pair or "".join(cells[2:]).startswith("{")) or not all(cells[:2]):
+        has_weight = len(cells) == 3 and looks_numeric(cells[2])
+        if not (len(cells) == 2 or has_weight) or not all(cells[:2]):
             raise InputError(f"{path}, line {line}: expected the two nodes of one link.")
-    return [(cells[0], cells[1]) for _, cells in rows]
+    return [(_node_name(cells[0]), _node_name(cells[1])) for _, cells in rows]
+
+
+def _node_name(cell: str) -> str:
+    """NumPy's `savetxt` writes node 3 as 3.000e+00."""
+    is_whole = re.fullmatch(r"\d+\.0+|\d(\.\d+)?[eE]\+\d\d", cell) and float(cell).is_integer()
+    return str(int(float(cell))) if is_whole else cell
 
 
 def read_numbers(path: str | Path) -> np.ndarray:

@@ -63,7 +63,7 @@ def _read_file(path: Path, description: Description) -> Any:
     if suffix == ".conllu":
         from mpigc.data.readers.treebank import read_sentences
 
-        return [[word for _, word, _ in sentence] for sentence in read_sentences(path)]
+        return [[word.form for word in sentence] for sentence in read_sentences(path)]
     if suffix == ".bin":
         return images.read_cifar([path]).features
     if images.is_idx(path):

@@ -50,6 +50,7 @@ def read_columns(path: Path, text: str, table: DataTable, classification: bool) 
     )
     if not table.features:
         _refuse_identifiers(raw)
+    _refuse_totals(raw)
     return raw
 
 
@@ -105,3 +106,13 @@ def _refuse_identifiers(raw: RawData) -> None:
                 f"{raw.origin}: column {name!r} looks like an identifier, not a feature. Leave it "
                 f'out with data.ignore = ["{name}"], or list the features in data.features.'
             )
+
+
+def _refuse_totals(raw: RawData) -> None:
+    numbers = [raw.features] + [raw.targets] * (raw.targets.ndim == 2)
+    last = np.concatenate([matrix[-1] for matrix in numbers])
+    sums = np.concatenate([matrix[:-1].sum(axis=0) for matrix in numbers])
+    rows = len(raw.features)
+    is_sum = np.allclose(last, sums, rtol=1e-6, atol=0)
+    if rows > 3 and is_sum and (np.count_nonzero(raw.features[:-1], axis=0) > 2).any():
+        raise InputError(f"{raw.locate(rows - 1)} is the total of the rows above. Remove it.")

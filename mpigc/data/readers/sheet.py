@@ -27,7 +27,7 @@ class Sheet:
     first_line: int
     separator: str
     decimal: str
-    thousands: bool  # whether 1,234 may be read as 1234
+    thousands: bool  # whether the decimal mark is sure, so that the other one may group digits
     names: list[str]
     sample: list[Row]
 
@@ -36,11 +36,12 @@ class Sheet:
         cls, path: Path, text: str, known: list[str], header: bool | None, decimal: str | None
     ) -> "Sheet":
         """Find the table in `text`. A row that holds all the `known` names is its header."""
-        separator = textfiles.find_separator(text, path)
+        separator = textfiles.find_separator(text)
         rows = list(islice(textfiles.split_rows(text, separator, path), textfiles.SAMPLED_ROWS))
         names, rows = _split_header(path, rows, known, header)
         start = sum(map(len, islice(textfiles.lines(text), rows[0].line - 1)))
-        mark = decimal or textfiles.find_decimal(rows, separator)
+        decimal = decimal or textfiles.find_decimal(rows)
+        mark = decimal or textfiles.usual_decimal(separator)
         return cls(path, text[start:], rows[0].line, separator, mark, bool(decimal), names, rows)
 
     def read(self, words: list[int]) -> pd.DataFrame:
@@ -57,6 +58,8 @@ class Sheet:
             self._refuse_ragged()
         maybe_blank = frame[frame[0].isna() | (frame[0].dtype.kind == "O")]
         for column in frame:
+            if maybe_blank.empty:
+                break
             cells = maybe_blank[column]
             maybe_blank = maybe_blank[cells.isna() | (cells.astype(str).str.strip() == "")]
         return frame.drop(maybe_blank.index)
@@ -118,7 +121,6 @@ class Sheet:
             skipinitialspace=True,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
 
     def _number(self, cell: object) -> float:
@@ -138,8 +140,8 @@ class Sheet:
             mend = mend or "Fill it in, or remove the row."
         else:
             problem = f"{cell[:80]!r} is not a finite number"
-            if looks_numeric(cell) and cell.count(".") < 2 and not self.thousands:
-                mend = 'Set data.decimal to the decimal mark, "." or ",".'
+            if looks_numeric(cell) and ("," if self.decimal == "." else ".") in cell[-4:]:
+                mend = 'Use one decimal mark throughout, and name it: data.decimal = "." or ",".'
         raise InputError(f"{self._place(row, column)}: {problem}. {mend or 'Correct the cell.'}")
 
     def _refuse_ragged(self) -> NoReturn:
@@ -171,7 +173,7 @@ def _split_header(
     line, cells = rows[0]
     if header is False:
         return [str(number + 1) for number in range(len(cells))], rows
-    if header is None and named is None and 2 * sum(map(looks_numeric, cells)) >= len(cells):
+    if header is None and named is None and _is_data(rows[0]):
         raise InputError(
             f"{path}, line {line}: this looks like data, not column names. Set data.header = false "
             "to call the columns 1, 2, 3, …, or data.header = true if these are their names."
@@ -183,8 +185,17 @@ def _split_header(
 def _named_row(rows: list[Row], known: list[str]) -> int | None:
     """Find the row that holds the known names: the widest, as a title may mention them too."""
     wanted = {fold(name) for name in known if not looks_numeric(name)}
-    found = [n for n, row in enumerate(rows) if wanted <= set(map(fold, _uncommented(row.cells)))]
-    return max(found, key=lambda n: len(rows[n].cells)) if wanted and found else None
+    found = []
+    for number, row in enumerate(rows if wanted else []):
+        if wanted <= set(map(fold, _uncommented(row.cells))):
+            found.append(number)
+        elif _is_data(row) and len(row.cells) >= max(3, len(rows[-1].cells)):
+            break
+    return max(found, key=lambda number: len(rows[number].cells), default=None)
+
+
+def _is_data(row: Row) -> bool:
+    return 2 * sum(map(looks_numeric, row.cells)) >= len(row.cells)
 
 
 def _is_remark(row: Row) -> bool:

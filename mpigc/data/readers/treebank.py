@@ -1,6 +1,8 @@
 """CoNLL-U: sentences whose words are tagged with their part of speech."""
 
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from conllu.exceptions import ParseException
 from conllu.parser import parse_line
@@ -14,38 +16,39 @@ from mpigc.textfiles import read_text
 _FIELDS = ("id", "form", "lemma", "upos")
 
 
+class Word(NamedTuple):
+    line: int
+    form: str
+    tag: str
+
+
 def read_conllu(path: Path) -> RawData:
-    words = {word: number for number, word in enumerate(text.RESERVED)}
-    tags: dict[str, int] = {}
     sentences = read_sentences(path)
-    features = [[words.setdefault(w.lower(), len(words)) for _, w, _ in s] for s in sentences]
-    for line, word, tag in (token for sentence in sentences for token in sentence):
-        if tag == "_":
-            raise InputError(f"{path}, line {line}: {word!r} has no tag in column 4 (UPOS).")
-        tags[tag] = 0
-    tags = {tag: number for number, tag in enumerate(sorted(tags))}
-    targets = [[tags[tag] for _, _, tag in sentence] for sentence in sentences]
-    first_lines = [sentence[0][0] for sentence in sentences]
+    words = list(chain.from_iterable(sentences))
+    for word in (word for word in words if word.tag == "_"):
+        raise InputError(f"{path}, line {word.line}: {word.form!r} has no tag in column 4 (UPOS).")
+    forms = _numbered([*text.RESERVED, *(word.form.lower() for word in words)])
+    tags = _numbered(sorted({word.tag for word in words}))
+    first_lines = [sentence[0].line for sentence in sentences]
     return RawData(
         str(path),
-        text.pad(features, 0),
-        text.pad(targets, PADDING),
+        text.pad([[forms[word.form.lower()] for word in sentence] for sentence in sentences], 0),
+        text.pad([[tags[word.tag] for word in sentence] for sentence in sentences], PADDING),
         classes=list(tags),
-        words=list(words),
+        words=list(forms),
         find_line=first_lines.__getitem__,
     )
 
 
-def read_sentences(path: Path) -> list[list[tuple[int, str, str]]]:
-    """Return the line, form and tag of each word. Multiword ranges and empty nodes are no words."""
-    sentences: list[list[tuple[int, str, str]]] = []
+def read_sentences(path: Path) -> list[list[Word]]:
+    """Multiword ranges and empty nodes are not words of a sentence, and have no tags to learn."""
+    sentences: list[list[Word]] = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not (line := line.strip()) or line.startswith("#"):
             continue
         try:
-            token = parse_line(line, _FIELDS)
-            position, word, tag = token["id"], token["form"], token["upos"]
-        except (ParseException, KeyError):
+            position, form, _, tag = parse_line(line, _FIELDS).values()
+        except (ParseException, ValueError):
             raise InputError(
                 f"{path}, line {number}: expected a word's number, form, lemma and tag, "
                 "separated by tabs."
@@ -56,7 +59,11 @@ def read_sentences(path: Path) -> list[list[tuple[int, str, str]]]:
             sentences.append([])
         if not sentences or position != len(sentences[-1]) + 1:
             raise InputError(f"{path}, line {number}: a sentence's words must count 1, 2, 3, …")
-        sentences[-1].append((number, word, tag))
+        sentences[-1].append(Word(number, form, tag))
     if not sentences:
         raise InputError(f"{path} has no sentences.")
     return sentences
+
+
+def _numbered(names: list[str]) -> dict[str, int]:
+    return {name: number for number, name in enumerate(dict.fromkeys(names))}
