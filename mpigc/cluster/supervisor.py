@@ -21,6 +21,7 @@ from mpigc.cluster.rank import NOTICE
 from mpigc.cluster.reaper import is_alive, kill, reaped
 from mpigc.cluster.signals import INTERRUPTED, StopRequest
 
+KILLED = 128 + signal.SIGKILL  # the status of a job whose rank 0 never said how it ended
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 5  # for the other ranks to leave by themselves, once the job is over
 
@@ -101,14 +102,8 @@ def supervise(command: list[str], env: Mapping[str, str], *, deaf_to_sigterm: bo
         return ranks.status
     if stop.requested:
         return INTERRUPTED
-    if ranks.muted or (ranks.local and mpiexec.returncode not in (1, 2)):
-        print(
-            "Error: a rank was killed, perhaps for want of memory, and the job has ended. "
-            "--resume goes on from the last checkpoint.",
-            file=sys.stderr,
-        )
-        return 1
-    return mpiexec.returncode
+    was_killed = ranks.muted or (ranks.local and not 0 < mpiexec.returncode <= 2)
+    return KILLED if was_killed else mpiexec.returncode
 
 
 def _start(command: list[str], env: Mapping[str, str], deaf: bool) -> subprocess.Popen[str]:
