@@ -1,3 +1,5 @@
+"""`mpigc report`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,22 +1,21 @@
+"""`mpigc sweep`."""
+
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
+
+from mpigc.cli.options import JobArgument, RanksOption, SetOption
 
 
 def sweep(
-    job: Annotated[Path, Argument(help="A job file with a sweep table.")],
+    job: JobArgument,
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="The folder for run files. Default: the job's name."),
     ] = None,
-    ranks: Annotated[
-        int | None, Option("--ranks", "-n", min=1, help="Ranks for each timed point.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", help="Change a key of the job. Repeatable.", metavar="KEY=VALUE"),
-    ] = None,
+    ranks: RanksOption = None,
+    settings: SetOption = None,
     processes: Annotated[
         int | None,
         Option(
@@ -33,7 +32,7 @@ def sweep(
     from mpigc.job import parse_overrides
     from mpigc.sweep import plan, run_one, run_sweep
 
-    overrides = parse_overrides(assignments)
+    overrides = parse_overrides(settings)
     if show:
         for index, planned in enumerate(plan(job, output, overrides)):
             print(index, planned.path)

@@ -158,8 +158,7 @@ class Run:
             return outputs
         if description.classes is None:
             return outputs[:, 0] if outputs.shape[1] == 1 else outputs
-        chosen = outputs[:, 0] > 0 if outputs.shape[1] == 1 else outputs.argmax(axis=1)
-        return np.array(description.classes)[chosen.astype(int)]
+        return np.array(description.classes)[outputs.argmax(axis=1)]
 
     def state_dict(self) -> dict[str, Any]:
         """Return the final model as tensors, for `torch.nn.Module.load_state_dict`."""

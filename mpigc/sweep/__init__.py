@@ -27,7 +27,7 @@ def plan(
     """Return each point's job and run file. The folder defaults to the job's name."""
     job = load_job(job, overrides)
     _refuse_idle_overrides(job, overrides or {})
-    folder = Path(job.name if output is None else output)
+    folder = Path(Path(job.name).name if output is None else output).expanduser()
     if folder.is_file():
         raise InputError(f"{folder} is a file. A sweep's output is a folder.")
     return [Point(point, folder / f"{name}.h5") for name, point in points(job)]
@@ -71,10 +71,7 @@ def run_one(planned: list[Point], index: int, ranks: int | None) -> Outcome:
     """Run one point here, as a task of a job array does. It joins mpirun or srun."""
     if index >= len(planned):
         raise InputError(f"--point {index}: this sweep's points are 0 to {len(planned) - 1}.")
-    point = planned[index]
-    if ranks is None and point.job.clock == "virtual" and not launched():
-        ranks = 1
-    return run_point(point, ranks, progress=True)
+    return run_point(planned[index], ranks, progress=True)
 
 
 def _describe(outcome: Outcome) -> str:

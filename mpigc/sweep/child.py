@@ -1,12 +1,14 @@
 """A process of the pool. It runs the points that arrive on its socket, one JSON line each."""
 
 import json
+import os
 import queue
 import signal
 import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +16,30 @@ from mpigc.errors import InputError, TrainingError
 from mpigc.job import Job
 from mpigc.sweep.point import Point, run_point
 
+Requests = queue.SimpleQueue[dict[str, Any] | None]
+
 
 def serve(connection: socket.socket) -> None:
     # Outside training SIGTERM unwinds, so that locks and temporary files are removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
-    status = ""
-    while status != "interrupted":
-        status, note = _attempt(**requests.get())
-        connection.sendall(json.dumps([status, note]).encode() + b"\n")
+    requests, working = Requests(), threading.Event()
+    threading.Thread(target=_listen, args=(connection, requests, working), daemon=True).start()
+    while request := requests.get():
+        reply = json.dumps(_attempt(**request)).encode() + b"\n"
+        working.clear()
+        with suppress(ConnectionError):
+            connection.sendall(reply)
 
 
-def _listen(connection: socket.socket, requests: queue.SimpleQueue[dict[str, Any]]) -> None:
+def _listen(connection: socket.socket, requests: Requests, working: threading.Event) -> None:
     """The socket ends when the sweep is over, is interrupted or was killed. Stop in each case."""
-    try:
+    with suppress(ConnectionError):
         for line in connection.makefile("rb"):
+            working.set()
             requests.put(json.loads(line))
-    finally:
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    requests.put(None)
+    if working.is_set():
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _attempt(job: str, path: str, ranks: int | None) -> tuple[str, str]:

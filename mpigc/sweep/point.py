@@ -1,17 +1,20 @@
 """One point of a sweep: decide what it still needs, and do that."""
 
 import math
+import shutil
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpigc
+from mpigc import runner
 from mpigc.cluster.world import join
 from mpigc.job import Job
 from mpigc.job.sweep import affects_results
 from mpigc.record import Run, checkpoint_path, claim
 from mpigc.record.provenance import files_fingerprint, is_path
+from mpigc.record.summary import print_summary
 from mpigc.record.units import format_metric
+from mpigc.training.resume import differences
 
 SUPERSEDED = "superseded"  # the subfolder for results that a changed job or data has replaced
 
@@ -37,32 +40,53 @@ def run_point(point: Point, ranks: int | None, progress: bool = False) -> Outcom
         print(f"{point.path}{' is finished already' * is_done}: {note}", flush=True)
     if is_done:
         return Outcome(point.path, "skipped", note)
-    run = mpigc.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    run = runner.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    if progress and world.rank == 0:
+        print_summary(run)
     return Outcome(point.path, run.status, "; ".join(filter(None, (_result(run), note))))
 
 
 def _prepare(point: Point) -> tuple[bool, str]:
-    """Say whether the point is done, with a note. A result that is out of date is moved aside."""
-    if not point.path.exists():
+    """Say whether the point is done, with a note. A result that is out of date is kept aside."""
+    job, path = point
+    if not path.exists():
         return False, ""
-    with claim(point.path):
-        run = Run(point.path)
-        change = _change(point.job, run)
-        if change is None:
-            return (True, _result(run)) if run.status == "finished" else (False, "")
-        kept = _move_aside(point.path)
-    return False, f"{change} changed, and the earlier run is now {SUPERSEDED}/{kept.name}"
+    with claim(path):
+        run = Run(path)
+        changes = _changes(job, run)
+        if not changes and run.status == "finished":
+            return True, _result(run)
+        can_resume = not differences(run.job, job)
+        if not changes and can_resume:
+            return False, ""
+        kept = _unused_name(path)
+        if changes == ["rounds"] and can_resume and _can_extend(run, job):
+            shutil.copyfile(path, kept)
+        else:
+            # The checkpoint goes first: left behind by a kill, it would pass for the new job's.
+            if checkpoint_path(path).exists():
+                checkpoint_path(path).rename(checkpoint_path(kept))
+            path.rename(kept)
+    reason = ", ".join(changes) or "a path"
+    return False, f"{reason} changed, and the earlier run is kept as {SUPERSEDED}/{kept.name}"
 
 
-def _change(job: Job, run: Run) -> str | None:
+def _changes(job: Job, run: Run) -> list[str]:
     before, after = _comparable(run.job), _comparable(job)
-    if keys := [key for key in before | after if before.get(key) != after.get(key)]:
-        return ", ".join(keys)
+    changes = [key for key in before | after if before.get(key) != after.get(key)]
+    if changes not in ([], ["rounds"]):
+        return changes
     if run.attributes.get("files_fingerprint") != files_fingerprint(job):
-        return "a file that the job names"
+        changes.append("a file that the job names")
     if run.attributes.get("data_fingerprint") != _data_fingerprint(job):
-        return "the data"
-    return None
+        changes.append("the data")
+    return changes
+
+
+def _can_extend(run: Run, job: Job) -> bool:
+    """Going on must give what a fresh run would, and some schedules depend on the last round."""
+    same_rates = job.optimizer.schedule not in ("cosine", "linear")
+    return job.rounds > run.job.rounds and same_rates and checkpoint_path(run.path).exists()
 
 
 def _comparable(job: Job) -> dict[str, Any]:
@@ -81,15 +105,11 @@ def _data_fingerprint(job: Job) -> str:
     return open_data(job, build_code(job.code, job.workers, job.seed).blocks).fingerprint
 
 
-def _move_aside(path: Path) -> Path:
+def _unused_name(path: Path) -> Path:
     folder = path.parent / SUPERSEDED
     folder.mkdir(exist_ok=True)
     names = (folder / f"{path.stem}.{number}.h5" for number in count(1))
-    kept = next(name for name in names if not name.exists())
-    # The checkpoint goes first: left behind by a kill, it would be taken for the new job's.
-    if checkpoint_path(path).exists():
-        checkpoint_path(path).rename(checkpoint_path(kept))
-    return path.rename(kept)
+    return next(name for name in names if not name.exists())
 
 
 def _result(run: Run) -> str:

@@ -30,7 +30,7 @@ class Child:
         paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "mpigc.sweep.child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "mpigc.sweep.child", str(theirs.fileno())],
                 env=os.environ | paths | (_ONE_THREAD if one_thread else {}),
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -51,9 +51,7 @@ class Child:
     def outcome(self, stopping: bool) -> Outcome:
         with suppress(ConnectionError):
             if reply := self._replies.readline():
-                outcome = Outcome(self._point.path, *json.loads(reply))
-                self.has_ended = outcome.status == "interrupted"
-                return outcome
+                return Outcome(self._point.path, *json.loads(reply))
         self.has_ended = True
         if stopping:
             return Outcome(self._point.path, "interrupted")
