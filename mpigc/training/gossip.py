@@ -33,7 +33,7 @@ class GossipMode(Mode):
         success = self._channel.success[radio.incoming]
         self._nodes = Nodes(problem, dataset, self.workers, weights[radio.incoming], success)
         test = share_of_test(dataset, team.rank, team.size)
-        self._jury = Jury(problem, team, radio.nodes, self._nodes.shard.samples, test)
+        self._jury = Jury(problem, team, radio.nodes, self._nodes.shard.evaluated_samples(), test)
         samples = job.optimizer.local_steps * int(batch_sizes(job, self._rows).max())
         self._virtual_compute_seconds = samples * job.virtual.seconds_per_sample
 
@@ -101,11 +101,11 @@ class GossipMode(Mode):
     def snapshot(self) -> Arrays:
         return self._nodes.snapshot() | {"edges": self._channel.links.edges}
 
-    def save(self, publish: Callable[[Arrays], None]) -> None:
+    def save(self, rounds_done: int, publish: Callable[[Arrays], None]) -> None:
         tracker, by_link = self._nodes.tracker, {}
         if tracker and (parts := self.team.gather(tracker.terms)):
             by_link["tracking/terms"] = np.concatenate(parts)
-        super().save(lambda arrays: publish(arrays | by_link))
+        super().save(rounds_done, lambda arrays: publish(arrays | by_link))
 
     def restore(self, arrays: Arrays) -> None:
         if not np.array_equal(arrays["edges"], self._channel.links.edges):

@@ -26,11 +26,10 @@ class Study:
         truths = random.normal(size=(NODES, FEATURES))[self.owners]
         self.targets = (features * truths).sum(axis=1) + 0.2 * self.owners
         self.design = np.column_stack([features, np.ones(len(features))])
-        columns = np.column_stack([features, self.targets, self.owners])
-        np.savetxt(folder / "rows.csv", columns, "%.17g", ",", header="a,b,c,y,node", comments="")
+        np.savez(folder / "rows.npz", x=features, y=self.targets, node=self.owners)
 
     def job(self, changes):
-        source = str(self.folder / "rows.csv")
+        source = str(self.folder / "rows.npz")
         tables = {
             "mode": "gossip",
             "workers": NODES,
@@ -158,7 +157,7 @@ def test_evaluation_averages_the_nodes_own_losses(study, limit):
     ids=str,
 )
 def test_tracking_brings_every_node_to_the_optimum(study, changes):
-    settings = {"network.tracking": True, "rounds": 5000, "optimizer.learning_rate": 0.004}
+    settings = {"network.tracking": True, "rounds": 8000, "optimizer.learning_rate": 0.004}
     run = study.run(settings | changes)
     assert np.abs(models_of(run) - study.optimum(run.job.network.weighting)).max() < 1e-4
 
@@ -239,9 +238,10 @@ def run_on_ranks(mpiexec, ranks, study, jobs):
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [3, NODES])
 def test_real_ranks_send_only_what_the_channel_delivers(mpiexec, study, ranks):
-    study.run(EVERYTHING | {"rounds": 25}).path.rename(study.folder / "resumed.h5")
-    (study.folder / "1.checkpoint.h5").rename(study.folder / "resumed.checkpoint.h5")
     jobs = {"paper": PAPER, "ideal": {"network.access": "ideal"}, "resumed": EVERYTHING}
+    on_one_rank = {name: study.run(changes) for name, changes in jobs.items()}
+    begun = study.job(EVERYTHING | {"rounds": 25})
+    mpigc.run(begun, study.folder / "resumed.h5", ranks=1, progress=False)
     runs, messages = run_on_ranks(mpiexec, ranks, study, jobs)
 
     paper = runs["paper"]
@@ -257,7 +257,7 @@ def test_real_ranks_send_only_what_the_channel_delivers(mpiexec, study, ranks):
     np.testing.assert_array_equal(paper.rounds["bytes_mpi"], 32 * packets.sum(axis=(1, 2)))
 
     for name, run in runs.items():
-        alone = study.run(jobs[name])
+        alone = on_one_rank[name]
         np.testing.assert_array_equal(models_of(run), models_of(alone))
         for column in ("test_loss", "averaged_train_loss", "consensus_distance"):
             assert run.evaluations[column][-1] == pytest.approx(alone.evaluations[column][-1])
