@@ -3,19 +3,17 @@
 import math
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from mpigc.data import Description
 from mpigc.errors import InputError
 from mpigc.job.model import LINEAR_KINDS, ModelTable
 from mpigc.models import kernels
 from mpigc.models.linear import Linear
 from mpigc.models.perceptron import Perceptron, forward
 from mpigc.models.protocol import Model
-
-if TYPE_CHECKING:
-    from mpigc.data import Description
 
 DEFAULT_HIDDEN = (128,)
 MOST_PARAMETERS = 2**31 - 1
@@ -35,7 +33,7 @@ def require_torch(user: str) -> None:
 
 
 def build_model(
-    table: ModelTable, description: "Description", seed: int, local_rank: int = 0
+    table: ModelTable, description: Description, seed: int, local_rank: int = 0
 ) -> Model:
     _, dtype = requirements(table)
     _check_fit(table, description)
@@ -60,7 +58,7 @@ def build_model(
     return model
 
 
-def _check_fit(table: ModelTable, description: "Description") -> None:
+def _check_fit(table: ModelTable, description: Description) -> None:
     kind, sentences = table.kind, description.vocabulary is not None
     if sentences and (not table.uses_torch or kind in ("cnn", "resnet20")):
         raise InputError(

@@ -10,13 +10,14 @@ import numpy as np
 
 
 @contextmanager
-def keyed_draws(key: int, device: Any = None) -> Iterator[None]:
+def keyed_draws(key: int, device: Any = None, *, only_torch: bool = False) -> Iterator[None]:
     """Seed the generators of Python, NumPy and (if loaded) PyTorch, and put them back after."""
     with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        random.seed(key)
-        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
-        np.random.seed(key % 2**32)
+        if not only_torch:
+            restore.callback(random.setstate, random.getstate())
+            random.seed(key)
+            restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+            np.random.seed(key % 2**32)
         if torch := sys.modules.get("torch"):
             generators = [torch.default_generator]
             if device is not None and device.type == "cuda":

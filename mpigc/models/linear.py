@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mpigc.data import ArraySamples, Samples
 from mpigc.models import kernels
 from mpigc.models.perceptron import CHUNK_ENTRIES, Perceptron
 from mpigc.models.protocol import Batches
@@ -17,9 +18,9 @@ class Linear(Perceptron):
         return np.zeros(self.size, self.dtype)
 
     def gradients(
-        self, states: np.ndarray, samples: Any, batches: Batches, out: np.ndarray
+        self, states: np.ndarray, samples: Samples, batches: Batches, out: np.ndarray
     ) -> None:
-        if not hasattr(samples, "features"):
+        if not isinstance(samples, ArraySamples):
             super().gradients(states, samples, batches, out)
             return
         features, (width, outputs) = samples.features, self.widths

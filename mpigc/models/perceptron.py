@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mpigc.data import ArraySamples, Samples
 from mpigc.job.model import ModelTable
 from mpigc.layout import Layout
 from mpigc.models import kernels
@@ -50,12 +51,12 @@ class Perceptron:
         return state
 
     def gradients(
-        self, states: np.ndarray, samples: Any, batches: Batches, out: np.ndarray
+        self, states: np.ndarray, samples: Samples, batches: Batches, out: np.ndarray
     ) -> None:
         for batch in range(len(out)):
             self._gradient(states, samples, batches, batch, out[batch])
 
-    def evaluate(self, states: np.ndarray, samples: Any) -> np.ndarray:
+    def evaluate(self, states: np.ndarray, samples: Samples) -> np.ndarray:
         stacked = np.atleast_2d(states)
         totals = np.zeros((len(stacked), 3))
         totals[:, 2] = len(samples)
@@ -79,7 +80,7 @@ class Perceptron:
         tensors = list(self.parameters.split(vector).values())
         return list(zip(tensors[::2], tensors[1::2], strict=True))
 
-    def _load(self, samples: Any, rows: np.ndarray | slice) -> tuple[Any, np.ndarray]:
+    def _load(self, samples: Samples, rows: np.ndarray | slice) -> tuple[Any, np.ndarray]:
         features, targets = samples.batch(rows)
         features = features.reshape(len(targets), self.widths[0]).astype(self.dtype, copy=False)
         return features, targets.reshape(len(targets), -1)
@@ -92,7 +93,7 @@ class Perceptron:
             kernels.add_losses(self.loss, scores[:, None], targets, totals[index : index + 1])
 
     def _gradient(
-        self, states: np.ndarray, samples: Any, batches: Batches, batch: int, out: np.ndarray
+        self, states: np.ndarray, samples: Samples, batches: Batches, batch: int, out: np.ndarray
     ) -> None:
         state = states[batch] if states.ndim == 2 else states
         layers, rows = self._layers(state), batches.rows_of(batch)
@@ -136,6 +137,6 @@ def _backward(layers: list[Layer], activations: list[Any], gradients: list[Layer
             slopes *= inputs > 0
 
 
-def _draws_for(samples: Any, key: int) -> Any:
+def _draws_for(samples: Samples, key: int) -> Any:
     """Arrays draw nothing; a user's Dataset may augment at random."""
-    return nullcontext() if hasattr(samples, "features") else keyed_draws(key)
+    return nullcontext() if isinstance(samples, ArraySamples) else keyed_draws(key)

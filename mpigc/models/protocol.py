@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mpigc.data import Samples
 from mpigc.layout import Layout
 
 
@@ -33,14 +34,14 @@ class Model(Protocol):
     def initial_state(self) -> np.ndarray:
         """Return the same vector on every rank."""
 
-    def gradients(self, states: Any, samples: Any, batches: Batches, out: Any) -> None:
+    def gradients(self, states: Any, samples: Samples, batches: Batches, out: Any) -> None:
         """Overwrite `out[i]` with the gradient of batch i's mean loss, then its new statistics.
 
         `states` is one state for all batches, or a row for each. `out[i]` does not depend, to
         the bit, on the other batches.
         """
 
-    def evaluate(self, states: Any, samples: Any) -> np.ndarray:
+    def evaluate(self, states: Any, samples: Samples) -> np.ndarray:
         """Return [sum of losses without l2, correct (NaN in regression), count] for each state."""
 
     def penalty(self, states: np.ndarray) -> Any:

@@ -3,13 +3,14 @@
 import inspect
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mpigc import plugins
+from mpigc.data import Description
 from mpigc.errors import InputError, suggest
 from mpigc.job.model import ModelTable
 from mpigc.models.draws import keyed_draws
@@ -18,17 +19,13 @@ from mpigc.models.torch_losses import labelled, squared_error
 from mpigc.models.torch_model import Loss, TorchModel
 from mpigc.randomness import derive_key
 
-if TYPE_CHECKING:
-    from mpigc.data import Description
-
 # By default a chunk of a huge batch holds about this many features, within these counts of rows.
 CHUNK_FEATURES = 1 << 20
 FEWEST_ROWS, MOST_ROWS = 16, 1024
-TRIAL_ROWS = 3
 
 
 def build_torch_model(
-    table: ModelTable, description: "Description", dtype: np.dtype, seed: int, local_rank: int
+    table: ModelTable, description: Description, dtype: np.dtype, seed: int, local_rank: int
 ) -> TorchModel:
     device = local_gpu(local_rank) if table.device == "cuda" else None
     precision = getattr(torch, dtype.name)
@@ -73,9 +70,7 @@ def _make_loss(table: ModelTable) -> tuple[Loss, dict[str, Any]]:
     return partial(loss, **own) if own else loss, others
 
 
-def _make_module(
-    table: ModelTable, description: "Description", options: dict[str, Any]
-) -> nn.Module:
+def _make_module(table: ModelTable, description: Description, options: dict[str, Any]) -> nn.Module:
     reference = table.kind
     if table.kind in NETWORKS:
         reference = f"mpigc.models.networks:{NETWORKS[table.kind].__name__}"
@@ -110,15 +105,16 @@ def _check_options(kind: str, options: dict[str, Any]) -> None:
 
 
 def _trial_batch(
-    table: ModelTable, description: "Description", precision: torch.dtype
+    table: ModelTable, description: Description, precision: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    shape, last_class = (TRIAL_ROWS, *description.input_shape), description.outputs - 1
+    rows = 2 if description.outputs == 3 else 3  # so that nothing broadcasts by accident
+    shape, last_class = (rows, *description.input_shape), description.outputs - 1
     if description.vocabulary is not None:
         return torch.full(shape, len(description.vocabulary) - 1), torch.full(shape, last_class)
     features = torch.rand(shape, dtype=precision)
     if table.classifies:
-        return features, torch.full((TRIAL_ROWS,), last_class)
-    return features, torch.rand(TRIAL_ROWS, description.outputs, dtype=precision)
+        return features, torch.full((rows,), last_class)
+    return features, torch.rand(rows, description.outputs, dtype=precision)
 
 
 def _try_out(
@@ -135,7 +131,8 @@ def _try_out(
         raise InputError(
             f"model.kind = {table.kind!r} and its loss fail on {inputs.dtype} inputs of shape "
             f"{tuple(inputs.shape)} with {targets.dtype} targets of shape {tuple(targets.shape)}: "
-            f"{error}\nSize the module from the factory's input_shape and outputs."
+            f"{error}\nSize the module from the factory's input_shape and outputs. If a loss of "
+            "your own compares numbers rather than classes, set model.task = 'regression'."
         ) from error
     if not torch.is_tensor(value) or value.numel() != 1:
         raise InputError(f"model.loss: {table.loss} must return one tensor: the batch's mean loss.")

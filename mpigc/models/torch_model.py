@@ -1,17 +1,20 @@
 """Any `torch.nn.Module` as a Model: its parameters and gradients are views of flat vectors."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mpigc.job.model import ModelTable
+from mpigc.data import ArraySamples, Samples
+from mpigc.job.model import TORCH_KINDS, ModelTable
 from mpigc.layout import Layout
 from mpigc.models.draws import keyed_draws
 from mpigc.models.protocol import Batches, chunks, decayed_spans, l2_penalty
 from mpigc.models.torch_losses import labelled, trim_padding
+from mpigc.plugins import is_reference
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -58,25 +61,26 @@ class TorchModel:
     def initial_state(self) -> np.ndarray:
         return self._initial.copy()
 
-    def gradients(self, states: Any, samples: Any, batches: Batches, out: Any) -> None:
+    def gradients(self, states: Any, samples: Samples, batches: Batches, out: Any) -> None:
         states, result = torch.as_tensor(states, device=self.device), torch.as_tensor(out)
         staged = self.device is not None and isinstance(out, np.ndarray)
         for batch in range(len(out)):
             row = states.new_empty(self.size) if staged else result[batch]
-            with keyed_draws(int(batches.keys[batch]), self.device), torch.enable_grad():
+            with self._draws(samples, int(batches.keys[batch])), torch.enable_grad():
                 state = states[batch] if states.ndim == 2 else states
                 self._gradient(state, samples, batches.rows_of(batch), row)
             if staged:
                 result[batch].copy_(row)
 
-    def evaluate(self, states: Any, samples: Any) -> np.ndarray:
+    def evaluate(self, states: Any, samples: Samples) -> np.ndarray:
         if states.ndim == 2:
             return np.array([self.evaluate(state, samples) for state in states]).reshape(-1, 3)
         self._load(torch.as_tensor(states, device=self.device))
         totals = np.array([0, 0 if self.table.classifies else np.nan, 0], dtype=float)
         self.module.eval()
-        with keyed_draws(0, self.device), torch.no_grad():
-            for rows in chunks(np.arange(len(samples)), self._chunk_rows):
+        with self._draws(samples, key=0), torch.no_grad():
+            # Results do not depend on these chunks, and smaller ones stay in the cache.
+            for rows in chunks(np.arange(len(samples)), -(-self._chunk_rows // 4)):
                 outputs, targets = self._forward(samples, rows)
                 correct = _correct(outputs, targets) if self.table.classifies else 0
                 count = len(targets)
@@ -98,7 +102,13 @@ class TorchModel:
         entries = self.module.state_dict().items()
         return {name: t.numpy(force=True).copy() for name, t in entries if torch.is_tensor(t)}
 
-    def _gradient(self, state: Tensor, samples: Any, rows: np.ndarray, out: Tensor) -> None:
+    def _draws(self, samples: Samples, key: int) -> AbstractContextManager[None]:
+        """Only a user's code draws from Python or NumPy, whose generators are slow to seed."""
+        own_code = self.table.kind not in TORCH_KINDS or is_reference(self.table.loss or "")
+        only_torch = isinstance(samples, ArraySamples) and not own_code
+        return keyed_draws(key, self.device, only_torch=only_torch)
+
+    def _gradient(self, state: Tensor, samples: Samples, rows: np.ndarray, out: Tensor) -> None:
         self._load(state)
         gradient = out[: self.parameters.size].zero_()
         if gradient.data_ptr() != self._gradients_at:
@@ -116,7 +126,7 @@ class TorchModel:
             updated = [getattr(*buffer).detach().flatten() for buffer in self._running]
             torch.cat(updated, out=out[self.parameters.size :])
 
-    def _accumulate(self, samples: Any, rows: np.ndarray) -> int:
+    def _accumulate(self, samples: Samples, rows: np.ndarray) -> int:
         """Add the gradient of the summed loss, and return the count of samples or tokens."""
         count = 0
         for chunk in chunks(rows, self._chunk_rows):
@@ -142,7 +152,7 @@ class TorchModel:
         pieces = vector.split_with_sizes([parameter.numel() for parameter in self._trainable])
         return [(p, piece.view_as(p)) for p, piece in zip(self._trainable, pieces, strict=True)]
 
-    def _forward(self, samples: Any, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+    def _forward(self, samples: Samples, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
         features, targets = samples.batch(rows)
         if not isinstance(features, np.ndarray):
             features = features.toarray()
