@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, ValidationInfo
 
 from mpigc.errors import InputError
 from mpigc.job.keys import flatten
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 10_000
 _LONGEST_NAME = 120  # bytes; leaves room for the suffixes of checkpoints and temporary files
-_HOUSEKEEPING = ("name", "label", "folder", "checkpoint_every", "stall_timeout", "slurm", "sweep")
+_HOUSEKEEPING = ("name", "label", "checkpoint_every", "stall_timeout", "slurm", "sweep")
 
 
 def affects_results(key: str) -> bool:
@@ -40,7 +40,24 @@ def describe_value(value: Any) -> str:
     return PurePath(text).name if text.startswith("/") else text
 
 
-def _check_cases(cases: Any, lists: dict[str, Any]) -> list[dict[str, Any]]:
+def _anchored(key: str, value: Any, info: ValidationInfo) -> Any:
+    """Resolve a path now, while the job file's folder is known. `points` reports bad values."""
+    from mpigc.job import Job
+
+    if isinstance(value, Mapping):
+        return {name: _anchored(f"{key}.{name}", inner, info) for name, inner in value.items()}
+    table_name, _, name = key.partition(".")
+    table = getattr(Job.model_fields.get(table_name), "annotation", None)
+    field = getattr(table, "model_fields", {}).get(name)
+    if field is None or not isinstance(value, str) or not value:
+        return value
+    try:
+        return TypeAdapter(field.rebuild_annotation()).validate_python(value, context=info.context)
+    except ValidationError:
+        return value
+
+
+def _check_cases(cases: Any, lists: dict[str, Any], info: ValidationInfo) -> list[dict[str, Any]]:
     if not isinstance(cases, list) or not all(isinstance(case, Mapping) for case in cases):
         raise ValueError("write each case as a [[sweep.cases]] table")
     checked: dict[str, dict[str, Any]] = {}
@@ -52,11 +69,11 @@ def _check_cases(cases: Any, lists: dict[str, Any]) -> list[dict[str, Any]]:
             raise ValueError(f"two cases are named {name!r}: rename one")
         if twice := (case.keys() - {"name"}) & lists.keys():
             raise ValueError(f"{min(twice)} is both swept and set by the case {name!r}: drop one")
-        checked[name] = case
+        checked[name] = {key: _anchored(key, value, info) for key, value in case.items()}
     return list(checked.values())
 
 
-def _check(table: dict[str, Any]) -> dict[str, Any]:
+def _check(table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
     given = dict(flatten({key: values for key, values in table.items() if key != "cases"}))
     lists = {key: values for key, values in given.items() if values is not None}
     for key, values in lists.items():
@@ -65,9 +82,10 @@ def _check(table: dict[str, Any]) -> dict[str, Any]:
         value, times = Counter(map(repr, values)).most_common(1)[0]
         if times > 1:
             raise ValueError(f"{key} lists {value} {times} times: keep one")
-    cases = _check_cases(table.get("cases") or [], lists)
+    cases = _check_cases(table.get("cases") or [], lists, info)
     if (count := math.prod(map(len, lists.values())) * max(len(cases), 1)) > MAX_POINTS:
         raise ValueError(f"it has {count:,} points and the limit is {MAX_POINTS:,}: split it")
+    lists = {key: [_anchored(key, value, info) for value in lists[key]] for key in lists}
     return lists | ({"cases": cases} if cases else {})
 
 
@@ -107,11 +125,14 @@ def _point(job: "Job", name: str, case: dict[str, Any], swept: dict[str, Any]) -
 
 def _file_name(case: str | None, swept: dict[str, Any], job: "Job") -> str:
     parts = [_safe(case)] if case else []
-    parts += [
-        f"{_safe(key)}={_safe(describe_value(value) or 'default')}" for key, value in swept.items()
-    ]
+    parts += [f"{_safe(key)}={_safe_value(value)}" for key, value in swept.items()]
     return (",".join(parts) or _safe(job.name)).replace(".checkpoint", "-checkpoint")
 
 
 def _safe(text: str) -> str:
-    return re.sub(r"[^\w.+-]+", "-", text).strip(".-") or "_"
+    return re.sub(r"[^\w.+]+", "-", text).strip(".-") or "_"
+
+
+def _safe_value(value: Any) -> str:
+    text = describe_value(value) or "default"
+    return text if isinstance(value, int | float) else _safe(text)
