@@ -1,6 +1,7 @@
 """From a job's [data] table to training and test samples."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -12,12 +13,14 @@ from mpigc.data.fingerprint import fingerprint
 from mpigc.data.raw import RawData, is_sparse
 from mpigc.data.samples import DrawnSamples, Items, StoredSamples
 from mpigc.data.sources import read_source
-from mpigc.data.standardize import Team, measure
+from mpigc.data.standardize import measure
+from mpigc.data.team import Team
 from mpigc.errors import InputError
-from mpigc.job.data import DataTable
+from mpigc.job.data import GENERATED, DataTable
 from mpigc.randomness import generator
 
 DIGITS_TEST_FRACTION = 0.2
+CHECKED_BYTES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,14 @@ class Dataset:
     test: StoredSamples | None
     description: Description
     fingerprint: str
+
+    def check(self) -> None:
+        """Read every stored row, in little memory, to refuse now what a rank would refuse later."""
+        for samples in (self.train, self.test):
+            if samples and samples.row_bytes:
+                step = max(1, CHECKED_BYTES // samples.row_bytes)
+                for start in range(0, len(samples), step):
+                    samples.batch(slice(start, start + step))
 
 
 def open_dataset(
@@ -38,7 +49,15 @@ def open_dataset(
     team: Team | None = None,
 ) -> Dataset:
     """Open and check the data. Every rank of `team` must call this, as they share some reading."""
-    train, test = read_source(table, classification=classification, blocks=blocks, seed=seed)
+    read = partial(read_source, table, classification=classification, blocks=blocks, seed=seed)
+    train, test = team.agree(read) if team else read()
+    content = _fingerprint(train, test)
+    # Generated values may differ between processors in their last bit, which does no harm.
+    if team and table.source not in GENERATED and len(set(team.share(content))) > 1:
+        raise InputError(
+            f"{train.origin} gave different data on different ranks. Give every host the same "
+            "file, and a function of your own a fixed random seed."
+        )
     train, test = _encode_targets(train, test, classification, table.tokens)
     train_rows, test_rows = _hold_out(train, table)
     if train.words is not None:
@@ -54,15 +73,18 @@ def open_dataset(
         kind = DrawnSamples if isinstance(raw.features, Items) else StoredSamples
         return kind(raw, rows, description, np.dtype(dtype))
 
-    content = [train.features, train.targets, train.groups, train.classes, train_rows]
-    if test is not None and test is not train:
-        content += [test.features, test.targets]
     return Dataset(
         samples(train, train_rows),
         None if test is None else samples(test, test_rows),
         description,
-        fingerprint(*content),
+        fingerprint(content, test_rows if test is train else None),
     )
+
+
+def _fingerprint(train: RawData, test: RawData | None) -> str:
+    splits = filter(None, (train, test))
+    fields = ("features", "targets", "groups", "classes", "words")
+    return fingerprint(*(getattr(raw, field) for raw in splits for field in fields))
 
 
 def _encode_targets(

@@ -1,27 +1,16 @@
 """Means and spreads of the training features, streamed so that a file need not fit in memory."""
 
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mpigc.data.raw import LazyArray, RawData, is_sparse, require_finite, slabs
+from mpigc.data.team import Team
 
 # A file is measured in this many parts however many ranks share the work, so that the result is
 # the same to the last bit.
 PARTS = 32
-
-
-class Team(Protocol):
-    """The ranks that open a data set together."""
-
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def allreduce(self, array: np.ndarray) -> Any:
-        """Sum `array` over the ranks, in place."""
 
 
 def measure(
@@ -30,18 +19,23 @@ def measure(
     """Return the mean and scale that standardise `rows`. Constant features get the scale 1."""
     if is_sparse(raw.features):  # centring would fill in the zeros
         return None, _sparse_spread(raw.features[rows])
-    if not isinstance(raw.features, LazyArray):
-        team = None
     # Sums are taken about the first row, so a large offset costs no digits and a constant is 0.
     origin = _finite(raw, rows[:1], raw.features[rows[:1]])[0].astype(np.float64)
     if raw.brightest:
         origin = origin[:, :1, :1]
-    parts = np.array_split(rows, PARTS if isinstance(raw.features, LazyArray) else 1)
+    is_on_disk = isinstance(raw.features, LazyArray)
+    parts = np.array_split(rows, PARTS if is_on_disk else 1)
     sums = np.zeros((len(parts), 2, *origin.shape))
-    for part in range(team.rank, len(parts), team.size) if team else range(len(parts)):
-        sums[part] = _sum_powers(raw, parts[part], origin)
-    if team:
+
+    def sum_parts(first: int, step: int) -> None:
+        for part in range(first, len(parts), step):
+            sums[part] = _sum_powers(raw, parts[part], origin)
+
+    if team and is_on_disk:
+        team.agree(partial(sum_parts, team.rank, team.size))
         team.allreduce(sums)
+    else:
+        sum_parts(0, 1)
     offset, square = sums.sum(axis=0) / len(rows)
     return origin + offset, _spread(square - offset**2)
 

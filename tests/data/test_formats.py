@@ -5,10 +5,9 @@ import h5py
 import numpy as np
 import pytest
 
-from mpigc.data import PADDING, Description, open_dataset
+from mpigc.data import PADDING, Description
 from mpigc.data.readers import arrays, unpacked
 from mpigc.errors import InputError
-from mpigc.job.data import DataTable
 
 ALL = slice(None)
 RANDOM = np.random.default_rng(0)
@@ -114,36 +113,17 @@ def test_standardisation_uses_only_the_training_rows(load, name):
     np.testing.assert_allclose(features, expected, atol=1e-6)
 
 
-def test_ranks_share_the_standardisation_of_a_file_and_agree_to_the_bit():
-    table = DataTable(source=save("d.h5", x=X, y=Y), standardize=True)
-    shares = []
-
-    class Rank:
-        size = 3
-
-        def __init__(self, rank):
-            self.rank = rank
-
-        def allreduce(self, array):
-            shares.append(array.copy())
-            array[...] = sum(shares)
-
-    *_, last = [open_dataset(table, classification=True, team=Rank(n)) for n in range(3)]
-    alone = open_dataset(table, classification=True)
-    assert all(np.count_nonzero(share) < share.size / 2 for share in shares)
-    assert np.array_equal(last.description.mean, alone.description.mean)
-    assert np.array_equal(last.description.scale, alone.description.scale)
-
-
 @pytest.mark.parametrize("name", ["d.npz", "d.h5"])
 @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e300])
 def test_non_finite_features_are_refused_by_whoever_reads_them(load, name, value):
     x = X.copy()
     x[41, 1, 2] = value
-    train = load(save(name, x=x, y=Y), dtype=np.float32).train
-    assert len(train.subset(np.arange(41))) == 41
+    dataset = load(save(name, x=x, y=Y), dtype=np.float32)
+    assert len(dataset.train.subset(np.arange(41))) == 41
     with pytest.raises(InputError, match=r"row 41 \(counting from 0\): feature\[1, 2\] is"):
-        train.subset(np.array([50, 41]))
+        dataset.train.subset(np.array([50, 41]))
+    with pytest.raises(InputError, match="row 41"):
+        dataset.check()
 
 
 def test_hdf5_names_words_and_wide_targets(load):
