@@ -15,7 +15,6 @@ import numpy as np
 from mpigc.analysis.findings import Findings, TextTable
 from mpigc.coding import Code, decoding_error, make_code, optimal_decoder
 from mpigc.errors import InputError
-from mpigc.randomness import generator
 from mpigc.record import Run
 from mpigc.record.units import format_seconds
 
@@ -41,14 +40,16 @@ def recommend(run: Run, code: Code, tolerance: float) -> Findings:
     """Replay the latest rounds' latencies under other codes, allowing for their extra compute."""
     kept = min(_MOST_ROUNDS, max(_MOST_REPLIES // code.workers, 1))
     first = max(run.rounds.rows - kept, run.rounds.rows > 1)  # round 0 loads compiled code
-    rounds = run.rounds.read(["latency", "closed_at", "compute_seconds"], slice(first, None))
+    rounds = run.rounds.read(["latency", "compute_seconds"], slice(first, None))
     if "latency" not in rounds or np.isnan(rounds["latency"]).all():
         note = "This run recorded no replies. If it has a server.timeout, raise it."
         return Findings({"recommendation": None}, [TextTable("Recommendation", (), [], note)])
 
-    times, survival = survival_curve(rounds["latency"], rounds["closed_at"])
-    latency = _fill_censored(rounds["latency"], rounds["closed_at"], times, survival)
-    compute = min(float(np.median(rounds["compute_seconds"])), float(np.median(times)))
+    # A survival curve would fill these in too hopefully: the rounds that stay open, and so show
+    # late replies, are mostly those in which healthy workers happen to be slow.
+    latency = np.nan_to_num(rounds["latency"].astype(np.float64), nan=math.inf)
+    unseen = float(np.isinf(latency).mean())
+    compute = float(min(np.median(rounds["compute_seconds"]), np.nanmedian(rounds["latency"])))
     options = []
     for kind, candidate in _candidates(code.workers, run.job.seed):
         extra = compute * (candidate.replication / code.replication - 1)
@@ -56,30 +57,11 @@ def recommend(run: Run, code: Code, tolerance: float) -> Findings:
     best = _choose(options)
     figures = best._asdict() | {
         "tolerance": tolerance,
-        "unseen_share": survival[-1],
+        "unseen_share": unseen,
         "options": [option._asdict() for option in options],
     }
-    table = _tabulate(options, best, _explain(run, best, tolerance, survival[-1]))
-    return Findings({"recommendation": figures}, [table], [partial(_draw, times, survival, best)])
-
-
-def survival_curve(latency: np.ndarray, closed_at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each observed latency and the Kaplan–Meier share of replies that are slower."""
-    censored = np.isnan(latency)
-    durations = np.sort(np.where(censored, closed_at[:, None], latency), axis=None)
-    times, arrivals = np.unique(latency[~censored], return_counts=True)
-    at_risk = len(durations) - durations.searchsorted(times)
-    return times, np.cumprod(1 - arrivals / at_risk)
-
-
-def _fill_censored(
-    latency: np.ndarray, closed_at: np.ndarray, times: np.ndarray, survival: np.ndarray
-) -> np.ndarray:
-    """Draw each unseen latency from beyond its round's close. Past the curve, it is infinite."""
-    beyond_close = np.append(1, survival)[times.searchsorted(closed_at, "right")]
-    levels = generator(0, "censored latencies").random(latency.shape) * beyond_close[:, None]
-    drawn = np.append(times, math.inf)[(-survival).searchsorted(-levels)]
-    return np.where(np.isnan(latency), np.maximum(drawn, closed_at[:, None]), latency)
+    table = _tabulate(options, best, _explain(run, best, tolerance, unseen))
+    return Findings({"recommendation": figures}, [table], [partial(_draw, latency, best)])
 
 
 def _candidates(workers: int, seed: int) -> Iterator[tuple[str, Code]]:
@@ -128,8 +110,8 @@ def _explain(run: Run, best: Option, tolerance: float, unseen: float) -> str:
         lines.append(f"No option keeps the mean decoding error within {tolerance:g}.")
     if unseen > 0:
         lines.append(
-            f"{unseen:.1%} of replies were slower than any seen, and count as lost. "
-            "A run that waits for every worker would measure them."
+            f"{unseen:.1%} of replies came after their round closed, and count as lost. "
+            "An uncoded run with no timeout or quorum would measure them."
         )
     if run.job.optimizer.batch_size is not None:
         lines.append("Mini-batches of well-mixed data bear far more error: try --tolerance 0.25.")
@@ -148,12 +130,15 @@ def _tabulate(options: list[Option], best: Option, note: str) -> TextTable:
         )
         for option in options
     ]
-    header = ("code", "replication", "deadline", "mean round", "error per block", "")
+    header = ("code", "replication", "deadline", "mean round", "error", "")
     return TextTable("Predicted from this run's latencies", header, rows, note)
 
 
-def _draw(times: np.ndarray, survival: np.ndarray, best: Option, axes: Axes) -> None:
-    axes.step([times[0], *times], [1, *survival], where="post", label="this run")
+def _draw(latency: np.ndarray, best: Option, axes: Axes) -> None:
+    times = np.sort(latency[np.isfinite(latency)])
+    times = np.append(times, 1.2 * max(times[-1], best.deadline))
+    to_come = 1 - np.arange(len(times)) / latency.size
+    axes.step(times, to_come, where="pre", label="this run")
     axes.axvline(best.deadline, color="k", ls="--", lw=1, label="recommended deadline")
     axes.set(xscale="log", xlabel="seconds", ylabel="share of replies still to come", ylim=(0, 1))
     axes.set_title("Latency")

@@ -72,7 +72,8 @@ def _decode_once(code: Code, stragglers: Sequence[int]) -> Findings:
         "weights": weights,
         "error": coding.decoding_error(code.assignment, weights),
     }
-    rows = [(key, np.round(value, 12)) for key, value in figures.items()]
+    # Adding 0 turns −0 into 0.
+    rows = [(key, np.round(value, 12) + 0) for key, value in figures.items()]
     return Findings({"decode": figures}, [TextTable("Optimal decoding", (), rows)])
 
 
@@ -129,7 +130,7 @@ def _random(results: list[RandomError], replication: float) -> Findings:
         (
             result.probability,
             result.error,
-            "exact" if result.exact else "{:.3g} – {:.3g}".format(*result.interval),
+            "exact" if result.exact else "{:.3g}–{:.3g}".format(*result.interval),
             f"{result.c:.4f}",
             result.unbiased,
             result.normalized_error,
@@ -137,7 +138,7 @@ def _random(results: list[RandomError], replication: float) -> Findings:
         )
         for result in results
     ]
-    header = ("p", "error", "95% interval", "c", "unbiased", "of α/c", "exact rounds")
+    header = ("p", "error", "95% interval", "c", "unbiased", "of α/c", "α = 1")
     note = "Each worker straggles with probability p. The error is E‖α − 1‖², and E α = c."
     if not results[0].exact:
         note += f" Sampled from {results[0].trials:,} rounds."
