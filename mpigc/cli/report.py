@@ -25,7 +25,8 @@ def report(
         str | None,
         Option(
             help="Draw only these, separated by commas: rounds, seconds, bytes, upload or setting "
-            "(each may follow METRIC:), decoding-error, stragglers, phases, channel."
+            "(each may follow METRIC:), decoding-error, round-times, stragglers, phases or "
+            "channel."
         ),
     ] = None,
     against: Annotated[
@@ -49,7 +50,8 @@ def report(
         labels=label or (),
         each_seed=each_seed,
     )
-    comparison.print()
     for path in output or ():
         comparison.save(path)
+    comparison.print()
+    for path in output or ():
         print(f"Wrote {path}")

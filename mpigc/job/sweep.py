@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_POINTS = 10_000
 _LONGEST_NAME = 120  # bytes; leaves room for the suffixes of checkpoints and temporary files
+POINT_LIST = "points.txt"  # in a sweep's folder: its run files, in order
 _HOUSEKEEPING = ("name", "label", "checkpoint_every", "stall_timeout", "slurm", "sweep")
 
 
@@ -126,7 +127,7 @@ def _point(job: "Job", name: str, case: dict[str, Any], swept: dict[str, Any]) -
 def _file_name(case: str | None, swept: dict[str, Any], job: "Job") -> str:
     parts = [_safe(case)] if case else []
     parts += [f"{_safe(key)}={_safe_value(value)}" for key, value in swept.items()]
-    return (",".join(parts) or _safe(job.name)).replace(".checkpoint", "-checkpoint")
+    return ",".join(parts) or _safe(job.name)
 
 
 def _safe(text: str) -> str:

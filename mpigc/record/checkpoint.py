@@ -9,7 +9,7 @@ from mpigc.job import Job
 from mpigc.record import hdf5
 from mpigc.record.files import publish, temporary_path
 
-CHECKPOINT_SUFFIX = ".checkpoint.h5"
+CHECKPOINT_SUFFIX = ".checkpoint"  # so that *.h5 matches only run files
 
 
 class Checkpoint(NamedTuple):
@@ -20,8 +20,7 @@ class Checkpoint(NamedTuple):
 
 
 def checkpoint_path(run_path: str | Path) -> Path:
-    run_path = Path(run_path)
-    return run_path.with_name(run_path.name.removesuffix(".h5") + CHECKPOINT_SUFFIX)
+    return Path(f"{Path(run_path)}{CHECKPOINT_SUFFIX}")
 
 
 def write_checkpoint(run_path: Path, checkpoint: Checkpoint) -> None:

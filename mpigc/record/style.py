@@ -36,6 +36,8 @@ _SETTINGS: dict[str, Any] = {
     "axes.spines.top": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 9.5,
+    "figure.constrained_layout.h_pad": 0.09,
+    "figure.constrained_layout.w_pad": 0.09,
     "font.size": 9,
     "grid.color": "#e6e6e6",
     "grid.linewidth": 0.6,

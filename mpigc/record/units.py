@@ -26,7 +26,7 @@ def format_seconds(seconds: float) -> str:
 def format_metric(name: str, value: float) -> str:
     if math.isnan(value):
         return MISSING
-    return f"{value:.2%}" if name.endswith("accuracy") else f"{value:.4g}"
+    return f"{value:.2%}" if name.endswith("accuracy") else f"{value:#.4g}".rstrip(".")
 
 
 def printable(text: str) -> str:

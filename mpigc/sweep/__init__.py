@@ -12,8 +12,7 @@ from mpigc.cluster.threads import usable_cores
 from mpigc.errors import InputError
 from mpigc.job import Job, load_job
 from mpigc.job.loading import JobLike
-from mpigc.job.sweep import points
-from mpigc.record.checkpoint import CHECKPOINT_SUFFIX
+from mpigc.job.sweep import POINT_LIST, points
 from mpigc.record.units import printable
 from mpigc.sweep.point import Outcome, Point, run_point
 from mpigc.sweep.pool import run_in_pool
@@ -52,6 +51,7 @@ def run_sweep(
             "choose one point with --point INDEX."
         )
     planned = plan(job, output, overrides)
+    _list_points(planned)
     outcomes = {point.path: Outcome(point.path, "interrupted", "not started") for point in planned}
     with StopRequest() as stop, closing(_run_all(planned, ranks, processes, stop)) as running:
         for done, outcome in enumerate(running, start=1):
@@ -71,7 +71,18 @@ def run_one(planned: list[Point], index: int, ranks: int | None) -> Outcome:
     """Run one point here, as a task of a job array does. It joins mpirun or srun."""
     if index >= len(planned):
         raise InputError(f"--point {index}: this sweep's points are 0 to {len(planned) - 1}.")
+    _list_points(planned)
     return run_point(planned[index], ranks, progress=True)
+
+
+def _list_points(planned: list[Point]) -> None:
+    """Note the points' order, which reports follow. The tasks of an array all write the same."""
+    folder = planned[0].path.parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / POINT_LIST).write_text("".join(f"{p.path.name}\n" for p in planned), "utf-8")
+    except OSError as refusal:
+        raise InputError(f"Cannot write in {folder}: {refusal.strerror}.") from None
 
 
 def _describe(outcome: Outcome) -> str:
@@ -103,6 +114,7 @@ def _print_ending(outcomes: list[Outcome]) -> None:
     print(f"{folder}: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
     if counts["interrupted"]:
         print("Run the same command again to go on.")
-    files = {path for path in folder.glob("*.h5") if not path.name.endswith(CHECKPOINT_SUFFIX)}
-    if others := files - {outcome.path for outcome in outcomes}:
-        print(f"The folder also holds {len(others)} other files, such as {min(others).name}.")
+    if others := set(folder.glob("*.h5")) - {outcome.path for outcome in outcomes}:
+        print(
+            f"Also there, from no point of this sweep: {len(others)}, such as {min(others).name}."
+        )

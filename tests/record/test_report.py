@@ -176,7 +176,7 @@ def test_a_gossip_report_shows_consensus_the_averaged_model_and_the_channel(reco
     shown = ("consensus_distance", "averaged_test_accuracy", "collisions_per_slot")
     assert [row[key] for key in shown] == ["0.1", "0.75", "0.5"]
     titles = {axes.get_ylabel() for axes in Report(tmp_path).figure().axes}
-    assert {"consensus distance", "test accuracy of the averaged model"} <= titles
+    assert {"consensus distance", "averaged model's test accuracy"} <= titles
 
 
 def test_the_straggler_map_averages_cells_of_a_large_run(record, monkeypatch):
@@ -213,14 +213,14 @@ def test_users_text_stays_text(record, tmp_path, capsys):
 
 def test_folders_and_globs_pass_over_what_is_no_run(record, tmp_path, capsys):
     path = record("a")
-    (tmp_path / "a.checkpoint.h5").touch()
+    (tmp_path / "a.h5.checkpoint").touch()
     with h5py.File(tmp_path / "data.h5", "w") as file:
         file["x"] = [1]
-    assert len(table_of([path, path, tmp_path / "a.checkpoint.h5", tmp_path], tmp_path)) == 1
+    assert len(table_of([path, path, tmp_path / "a.h5.checkpoint", tmp_path], tmp_path)) == 1
     Report(tmp_path).print()
     assert "data.h5 is an HDF5 file, but not a run file" in capsys.readouterr().out
     with pytest.raises(InputError, match="Found no run file"):
-        Report(tmp_path / "a.checkpoint.h5")
+        Report(tmp_path / "a.h5.checkpoint")
 
 
 @pytest.mark.parametrize(

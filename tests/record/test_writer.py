@@ -160,14 +160,14 @@ def test_checkpoints_keep_their_arrays_and_never_outlive_their_run(tmp_path, job
     writer.save_checkpoint(Checkpoint(0, job, "abc", {}))
     writer.save_checkpoint(Checkpoint(5, job, "abc", arrays))
     writer.close("interrupted")
-    checkpoint = read_checkpoint(tmp_path / "a.checkpoint.h5")
+    checkpoint = read_checkpoint(tmp_path / "a.h5.checkpoint")
     assert (checkpoint.round, checkpoint.fingerprint) == (5, "abc")
     assert checkpoint.job.flat() == job.flat() and checkpoint.arrays.keys() == arrays.keys()
     for name, array in arrays.items():
         np.testing.assert_array_equal(checkpoint.arrays[name], array, strict=True)
 
     RunWriter.create(tmp_path / "a.h5", job, {}, {}).close("finished")
-    assert not (tmp_path / "a.checkpoint.h5").exists()
+    assert not (tmp_path / "a.h5.checkpoint").exists()
 
 
 def test_a_running_job_can_be_read_and_a_reader_keeps_its_view(tmp_path, job, monkeypatch):
@@ -218,7 +218,7 @@ def test_a_kill_at_any_moment_leaves_whole_files_and_no_lock(tmp_path, seed):
     assert_whole(path)
     with claim(path):
         pass
-    assert {path.name for path in tmp_path.iterdir()} <= {"a.h5", "a.checkpoint.h5"}
+    assert {path.name for path in tmp_path.iterdir()} <= {"a.h5", "a.h5.checkpoint"}
 
 
 @pytest.mark.parametrize("growing", ["run", "checkpoint"])
@@ -229,7 +229,7 @@ def test_a_full_disk_is_explained_and_leaves_whole_files(tmp_path, growing):
     assert done.stderr.startswith(f"Cannot write {tmp_path / 'a.h5'}: File too large.")
     assert done.stderr.count("\n") == 1
     assert assert_whole(tmp_path / "a.h5") > 0
-    assert {path.name for path in tmp_path.iterdir()} == {"a.h5", "a.checkpoint.h5"}
+    assert {path.name for path in tmp_path.iterdir()} == {"a.h5", "a.h5.checkpoint"}
 
 
 def test_a_claim_clears_only_its_own_temporaries(tmp_path):

@@ -62,7 +62,7 @@ def test_a_job_without_a_sweep_is_one_point(job_file):
     assert [str(point.path) for point in plan(job_file(""))] == ["job/job.h5"]
 
 
-AWKWARD = st.sampled_from(["A", "a", "a/", "..", "-rf", "x.checkpoint", "é" * 300, "$(ls)\n"])
+AWKWARD = st.sampled_from(["A", "a", "a/", "..", "-rf", "é" * 300, "$(ls)\n"])
 
 
 @given(st.lists((AWKWARD | st.text()).filter(str.strip), min_size=1, max_size=6, unique=True))
@@ -73,7 +73,6 @@ def test_file_names_are_safe_and_distinct_whatever_a_case_is_called(names):
     assert len({name.casefold() for name in files}) == len(names)
     for name in files:
         assert re.fullmatch(r"[\w+][\w.+-]*", name) and len(name.encode()) < 200
-        assert not name.endswith(".checkpoint")
 
 
 @pytest.mark.parametrize(

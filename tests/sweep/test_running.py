@@ -153,7 +153,7 @@ def test_a_stopped_sweep_leaves_only_checkpointed_runs(job, tmp_path, ending):
     alive = psutil.wait_procs(children, timeout=0 if ending == signal.SIGINT else 30)[1]
     assert len(children) == 2 and all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
     assert [Run(path).status for path in paths] == ["interrupted"] * 2
-    assert len(list((tmp_path / "job").iterdir())) == 4
+    assert len(list((tmp_path / "job").glob("*.h5*"))) == 4
 
     done = Run(paths[0]).rounds.rows
     assert run_one(plan(job | {"rounds": done + 1}, tmp_path / "job"), 0, 1).status == "finished"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SUFFIXES = (".html", ".png", ".pdf", ".svg", ".csv")
-_MAPS_IN_A_FIGURE = 4
+_MAPS_IN_A_FIGURE = 3
 _MAPS_ON_A_PAGE = 12
 
 

@@ -17,7 +17,7 @@ from mpigc.record.run import Run
 from mpigc.record.style import COLORS
 from mpigc.record.summary import CHANNEL_COUNTS, PHASES
 
-_MAP_CELLS = (250, 100)  # at most, along rounds and workers
+_MAP_CELLS = (450, 100)  # at most, along rounds and workers
 _CELLS_PER_READ = 1 << 24
 _MAP_COLORS = LinearSegmentedColormap.from_list("unused", ["#f1f4f7", "#7fa6c9", "#0b3057"])
 _PHASE_COLORS = (COLORS[0], COLORS[4], "#c4c4c4", COLORS[2])
@@ -44,7 +44,7 @@ def draw_stragglers(axes: Axes, group: Group) -> None:
     run = group.run
     rounds, workers = run.rounds.rows, run.settings["workers"]
     shares = unused_shares(run)
-    image = axes.imshow(
+    axes.imshow(
         shares.T,
         cmap=_MAP_COLORS,
         vmin=0,
@@ -55,18 +55,14 @@ def draw_stragglers(axes: Axes, group: Group) -> None:
     )
     seed = f", seed {run.settings['seed']}" if len(group.histories) > 1 else ""
     axes.set_title(shorten(group.brief_label + seed, 50), fontsize=8.5)
-    axes.set(xlabel="round (dark: reply not used)", ylabel="worker")
+    axes.set(xlabel="round (dark: reply unused)", ylabel="worker")
     axes.grid(False)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(
             ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
         )
     if shares.shape != (rounds, workers):
-        axes.set_xlabel("round")
-        scale = axes.inset_axes((1.02, 0, 0.03, 1))
-        axes.figure.colorbar(
-            image, scale, label="replies not used", format=ticker.PercentFormatter(1)
-        )
+        axes.set_xlabel("round (light to dark: 0–100% of replies unused)")
 
 
 def draw_phases(axes: Axes, comparison: Comparison) -> None:

@@ -6,11 +6,15 @@ from pathlib import Path
 from mpigc.errors import InputError, suggest
 from mpigc.record.report.groups import Group, fold, in_natural_order, is_number, open_runs
 from mpigc.record.report.history import Target
-from mpigc.record.report.labels import differing_keys
+from mpigc.record.report.labels import differing_keys, make_labels
 from mpigc.record.run import Run
 from mpigc.record.units import printable
 
 _FEWEST_SWEPT_VALUES = 3
+
+
+def _numbers(groups: Iterable[Group], key: str) -> list[float]:
+    return sorted({group.settings[key] for group in groups if is_number(group.settings.get(key))})
 
 
 class Comparison:
@@ -24,22 +28,19 @@ class Comparison:
         each_seed: bool = False,
     ) -> None:
         self.target = Target.parse(target) if target else None
-        sources = list(sources)
         self.runs, self.notes = open_runs(sources)
         self.groups = fold(self.runs, each_seed=each_seed)
         self.keys = differing_keys([group.settings for group in self.groups])
         self.relabelled = bool(labels)
-        by_case = ["label"] if "label" in self.keys else []
-        if self._swept_key() or any(
-            isinstance(s, str | Path) and Path(s).is_dir() for s in sources
-        ):
+        self.against = self._numeric_key(against) if against else self._swept_key()
+        if self.against:
+            by_case = ["label"] if "label" in self.keys else []
             self.groups = in_natural_order(self.groups, [*by_case, *self.keys])
         self._relabel(labels)
         histories = [history for group in self.groups for history in group.histories]
         self.metrics = list(dict.fromkeys(name for h in histories for name in h.metrics))
         if self.target:
             self.require_metric(self.target.metric, "--target")
-        self.against = self._numeric_key(against) if against else self._swept_key()
         self.notes += [f"{run.path} failed: {run.error}" for run in self.runs if run.error]
 
     def require_metric(self, metric: str, option: str) -> None:
@@ -59,12 +60,25 @@ class Comparison:
         return group.brief_label + (f" ({', '.join(marks)})" if marks else "")
 
     def numbers(self, key: str) -> list[float]:
-        values = (group.settings.get(key) for group in self.groups)
-        return sorted({value for value in values if value is not None and is_number(value)})
+        return _numbers(self.groups, key)
+
+    def series_along(self, key: str) -> dict[str, list[Group]]:
+        """Collect the groups that differ only in `key`, under a label for the rest."""
+        rest = [{k: v for k, v in group.settings.items() if k != key} for group in self.groups]
+        series: dict[str, list[Group]] = {}
+        for label, group in zip(make_labels(rest, brief=True), self.groups, strict=True):
+            series.setdefault(label, []).append(group)
+        return series
 
     def _swept_key(self) -> str | None:
-        key = max(self.keys, key=lambda key: len(self.numbers(key)), default=None)
-        return key if key and len(self.numbers(key)) >= _FEWEST_SWEPT_VALUES else None
+        """Find the number that takes the most values while all else stays the same."""
+        lengths = {
+            key: max(len(_numbers(series, key)) for series in self.series_along(key).values())
+            for key in self.keys
+            if self.numbers(key)
+        }
+        key = max(lengths, key=lengths.__getitem__, default=None)
+        return key if key and lengths[key] >= _FEWEST_SWEPT_VALUES else None
 
     def _numeric_key(self, key: str) -> str:
         if not self.numbers(key):

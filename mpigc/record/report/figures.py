@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mpigc.errors import InputError, suggest
-from mpigc.record.report import charts, curves
+from mpigc.record.report import charts, curves, finals
 from mpigc.record.report.comparison import Comparison
 from mpigc.record.report.groups import Group
 from mpigc.record.report.looks import Look, add_legend, choose_looks
@@ -16,7 +16,8 @@ from mpigc.record.style import figure_style, new_figure
 
 _COSTS = ("rounds", "seconds", "bytes", "upload")
 _WITH_METRIC = (*_COSTS, "setting")
-_KINDS = (*_WITH_METRIC, "decoding-error", "stragglers", "phases", "channel")
+_WITH_LEGEND = (*_COSTS, "decoding-error", "round-times")
+_KINDS = (*_WITH_METRIC, "decoding-error", "round-times", "stragglers", "phases", "channel")
 _MOST_BARS = 10
 
 
@@ -32,14 +33,17 @@ def default_sections(
     """Return every panel that these runs have the numbers for, under headings."""
     metrics = _main_metrics(comparison, metric)
     few = len(comparison.groups) <= _MOST_BARS
+    swept = comparison.against is not None
     averaged = [f"averaged_{name}" for name in metrics[-1:]]
     gossip = [name for name in ("consensus_distance", *averaged) if name in comparison.metrics]
     sections = {
         "Learning": [Panel(cost, name) for name in metrics for cost in _COSTS[:3]],
-        "Final values": [Panel("setting", name) for name in metrics],
+        "Final values": [Panel("setting", name) for name in metrics] + [Panel("channel")] * swept,
         "Gossip": [Panel("rounds", name) for name in gossip]
-        + [Panel("channel")] * (few or comparison.against is not None),
-        "Rounds": [Panel("decoding-error")] + [Panel("phases")] * few,
+        + [Panel("channel")] * (few and not swept),
+        "Rounds": [Panel("decoding-error")]
+        + [Panel("round-times")] * (few and not gossip)
+        + [Panel("phases")] * few,
         "Stragglers": _maps(comparison)[:most_maps],
     }
     possible = {
@@ -89,6 +93,7 @@ def _lacking(comparison: Comparison, kind: str) -> str | None:
             any(curves.has_decoding_error(group.histories[0]) for group in comparison.groups),
             "a server run with at least one round",
         ),
+        "round-times": ("seconds" in totals, "a run whose rounds took time"),
         "stragglers": (_maps(comparison), "a server run with at least one round"),
         "phases": (
             any(name.endswith("_seconds") for name in totals),
@@ -114,7 +119,7 @@ def draw_figure(comparison: Comparison, panels: Sequence[Panel]) -> Figure:
         if not panels:
             grid[0].set_axis_off()
             grid[0].text(0.5, 0.5, "No round has been recorded.", ha="center")
-        if any(panel.kind in (*_COSTS, "decoding-error") for panel in panels):
+        if any(panel.kind in _WITH_LEGEND for panel in panels):
             add_legend(figure, legend)
     return figure
 
@@ -124,13 +129,15 @@ def _draw_panel(axes: Axes, comparison: Comparison, looks: list[Look], panel: Pa
         case Panel(group=Group() as group):
             charts.draw_stragglers(axes, group)
         case Panel("setting"):
-            curves.draw_setting(axes, comparison, panel.metric)
+            finals.draw_setting(axes, comparison, panel.metric)
         case Panel("decoding-error"):
             curves.draw_decoding_error(axes, comparison, looks)
+        case Panel("round-times"):
+            curves.draw_round_times(axes, comparison, looks)
         case Panel("phases"):
             charts.draw_phases(axes, comparison)
         case Panel("channel") if comparison.against:
-            curves.draw_channel(axes, comparison)
+            finals.draw_channel(axes, comparison)
         case Panel("channel"):
             charts.draw_channel_counts(axes, comparison)
         case _:

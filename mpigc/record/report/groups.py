@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpigc.errors import InputError
-from mpigc.job.sweep import affects_results
+from mpigc.job.sweep import POINT_LIST, affects_results
 from mpigc.record.checkpoint import CHECKPOINT_SUFFIX
 from mpigc.record.report.history import History
 from mpigc.record.report.labels import make_labels
@@ -85,9 +85,9 @@ def open_runs(sources: Iterable[str | Path | Run]) -> tuple[list[Run], list[str]
             runs[source.path.resolve()] = source
             continue
         is_folder = Path(source).is_dir()
-        for path in sorted(Path(source).glob("[!.]*.h5")) if is_folder else [Path(source)]:
+        for path in _files_in(Path(source)) if is_folder else [Path(source)]:
             try:
-                if not path.name.endswith((CHECKPOINT_SUFFIX, ".h5.lock")):
+                if not path.name.endswith((CHECKPOINT_SUFFIX, ".h5.lock", POINT_LIST)):
                     runs[path.resolve()] = Run(path)
             except InputError as refusal:
                 if not is_folder:
@@ -97,6 +97,14 @@ def open_runs(sources: Iterable[str | Path | Run]) -> tuple[list[Run], list[str]
         advice = "Found no run file. Name RUN.h5 files, not checkpoints, or a folder of them."
         raise InputError(" ".join([advice, *notes]))
     return list(runs.values()), notes
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """List a folder's run files, in the order of its sweep if it has had one."""
+    listing = folder / POINT_LIST
+    names = listing.read_text("utf-8", "replace").split() if listing.is_file() else []
+    places = {name: place for place, name in enumerate(names)}
+    return sorted(folder.glob("[!.]*.h5"), key=lambda p: (places.get(p.name, len(names)), p.name))
 
 
 def fold(runs: Sequence[Run], *, each_seed: bool = False) -> list[Group]:

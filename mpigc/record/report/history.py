@@ -10,7 +10,8 @@ from mpigc.record.run import Run
 from mpigc.record.summary import CHANNEL_COUNTS, PHASES
 
 _TOTALS = ("seconds", "bytes_up", "bytes_down", *(f"{p}_seconds" for p in PHASES), *CHANNEL_COUNTS)
-_WINDOWS = 100
+_WINDOWS = 50
+_QUANTILES = np.linspace(0, 1, 201)
 _ROUNDING_ERROR = 1e-15
 
 
@@ -47,6 +48,8 @@ class History:
         rounds = run.rounds.read([*_TOTALS, "decoding_error"])
         self.totals = {name: float(np.nansum(rounds[name])) for name in _TOTALS if name in rounds}
         self.totals["rounds"] = run.rounds.rows
+        lengths = rounds.get("seconds", np.empty(0))
+        self.round_lengths = np.quantile(lengths if len(lengths) else np.nan, _QUANTILES)
         self.errors = _windowed(rounds.get("decoding_error", np.empty(0)))
         if len(self.errors["round"]):
             mean = float(np.nanmean(rounds["decoding_error"]))

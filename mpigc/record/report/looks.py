@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from mpigc.job.sweep import describe_value
 from mpigc.record.report.comparison import Comparison
 from mpigc.record.report.groups import Group, is_number
-from mpigc.record.report.labels import brief_name, make_labels
+from mpigc.record.report.labels import brief_name
 from mpigc.record.style import COLORS, literal
 
 LINES: tuple[Any, ...] = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
@@ -34,21 +34,12 @@ class Look(NamedTuple):
 Legend = list[tuple[str, Look]]
 
 
-def series_along(comparison: Comparison, key: str) -> dict[str, list[Group]]:
-    """Collect the groups that differ only in `key`, under a label for the rest."""
-    rest = [{k: v for k, v in g.settings.items() if k != key} for g in comparison.groups]
-    series: dict[str, list[Group]] = {}
-    for label, group in zip(make_labels(rest, brief=True), comparison.groups, strict=True):
-        series.setdefault(label, []).append(group)
-    return series
-
-
 def choose_looks(comparison: Comparison) -> tuple[list[Look], Legend]:
     """Return a look for each group, and the legend's entries."""
     groups, key = comparison.groups, comparison.against
-    if key and len(groups) > len(COLORS) and not comparison.relabelled:
-        series = series_along(comparison, key)
-        if len(series) <= len(LINES):
+    if key and not comparison.relabelled:
+        series = comparison.series_along(key)
+        if len(series) <= len(LINES) and (len(series) > 1 or len(groups) > len(COLORS)):
             return _scaled_looks(comparison, key, series)
     looks = [nth_look(number) for number in range(len(groups))]
     return looks, list(zip(map(comparison.legend_label, groups), looks, strict=True))

@@ -17,6 +17,7 @@ from mpigc.record.summary import CHANNEL_COUNTS, PHASES
 from mpigc.record.units import MISSING, format_bytes, format_metric, format_seconds, printable
 
 _MAIN_METRICS = ("train_loss", "test_loss", "test_accuracy")
+_SAME = 1e-12  # a relative deviation that is only rounding
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -32,10 +33,14 @@ class Measure(NamedTuple):
         if math.isnan(mean):
             return MISSING
         text = self.format(mean)
-        if self.spread and deviation > 0:
-            is_number = not self.key.endswith(("accuracy", "seconds", "seconds_to_target"))
-            text += f" ± {deviation:.2g}" if is_number else f" ± {self.format(deviation)}"
-        return text
+        if not (self.spread and deviation > _SAME * abs(mean) > 0):
+            return text
+        # The deviation takes the mean's unit and decimal places.
+        number = text.rstrip("%ms ")
+        places = len(number.partition(".")[2])
+        deviation *= float(number.replace(",", "")) / mean
+        shown = f"{deviation:.1e}" if "e" in number else f"{deviation:,.{places}f}"
+        return f"{number} ± {shown}{text[len(number) :]}"
 
 
 class Table(NamedTuple):
