@@ -22,4 +22,4 @@ def spirals(rows: int, turns: float, random: np.random.Generator) -> tuple[np.nd
     radius = random.uniform(0.2, 2, rows)
     angle = np.pi * (turns * radius + arm)
     points = radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
-    return points + random.normal(0, 0.05, points.shape), np.array(["inner", "outer"])[arm]
+    return points + random.normal(0, 0.05, points.shape), np.array(["blue", "red"])[arm]

@@ -11,9 +11,9 @@ def fetch(
     """Download a named data set into $MPIGC_DATA, for nodes that have no network."""
     from mpigc.data.downloads import CATALOGUE, locate
     from mpigc.errors import InputError, suggest
-    from mpigc.job.data import NAMES, DataTable
+    from mpigc.job.data import NAMES
 
-    source = DataTable(source=name).source if name else name
+    source = name.strip().casefold().replace("_", "-")
     if source in CATALOGUE:
         typer.echo(f"{source} is in {locate(source)}")
     elif source in NAMES:

@@ -11,6 +11,7 @@ from mpigc.data import labels, text
 from mpigc.data.description import Description
 from mpigc.data.fingerprint import fingerprint
 from mpigc.data.raw import RawData, is_sparse
+from mpigc.data.readers.naming import find
 from mpigc.data.samples import DrawnSamples, Items, StoredSamples
 from mpigc.data.sources import read_source
 from mpigc.data.standardize import measure
@@ -66,7 +67,7 @@ def open_dataset(
     if len(test_rows):
         test = train
     elif test is not None:
-        test = _shaped_like(train, test)
+        test = test if description.vocabulary else _shaped_like(train, test)
         test_rows = np.arange(test.features.shape[0])
 
     def samples(raw: RawData, rows: np.ndarray) -> StoredSamples:
@@ -153,8 +154,9 @@ def _describe(raw: RawData, rows: np.ndarray, table: DataTable, team: Team | Non
 
 
 def _shaped_like(train: RawData, test: RawData) -> RawData:
-    if train.words is not None:
-        return test
+    if train.feature_names and test.feature_names not in (None, train.feature_names):
+        columns = find(train.feature_names, test.feature_names or [], test.origin, "column")
+        test = replace(test, features=test.features[:, columns])
     for name in ("features", "targets"):
         expected, found = getattr(train, name).shape[1:], getattr(test, name).shape[1:]
         if found != expected and (name == "features" or prod(found) != prod(expected)):

@@ -77,8 +77,9 @@ def require_numbers(raw: RawData) -> None:
     """Refuse targets that a regression cannot fit."""
     if raw.words is not None:
         raise InputError(f'{raw.origin} holds tagged text. Choose a tagger such as "bilstm".')
-    if isinstance(raw.targets, np.ndarray) and raw.targets.dtype.kind not in "biuf":
+    first = raw.targets[np.arange(1)]
+    if first.dtype.kind not in "biuf":
         raise InputError(
-            f"{raw.locate(0)}: the target {str(raw.targets.flat[0])!r} is not a number. Check "
+            f"{raw.locate(0)}: the target {str(first.flat[0])!r} is not a number. Check "
             'data.target, or choose a classifier such as "softmax".'
         )

@@ -102,11 +102,14 @@ class StoredSamples:
 
 
 class Items:
-    """A user's map-style data set, seen as an array of its features."""
+    """The features (part 0) or targets (part 1) of a user's map-style data set, as an array."""
 
-    def __init__(self, read: Callable[[np.ndarray], list[np.ndarray]], length: int) -> None:
-        self.read = read  # rows -> [features, targets]
-        self.shape = (length, *read(np.arange(1))[0].shape[1:])
+    def __init__(self, read: Callable[[np.ndarray], list[np.ndarray]], length: int, part: int):
+        self.read, self.part = read, part
+        self.shape = (length, *self[np.arange(1)].shape[1:])
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.read(rows)[self.part]
 
 
 class DrawnSamples(StoredSamples):

@@ -24,7 +24,7 @@ def read_source(
         if plugins.is_reference(source):
             from mpigc.data.readers.own import read_own
 
-            return read_own(source, table)
+            return read_own(source, table, classification)
         return read_path(Path(source), table, classification)
 
     train = read(table.source, table)

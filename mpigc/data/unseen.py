@@ -9,7 +9,7 @@ import numpy as np
 
 from mpigc.data import readers, text
 from mpigc.data.description import Description
-from mpigc.data.raw import LazyArray, as_features, is_sparse, require_finite
+from mpigc.data.raw import as_features, is_sparse, require_finite
 from mpigc.data.readers import arrays, images
 from mpigc.data.readers.naming import find
 from mpigc.errors import InputError
@@ -27,8 +27,6 @@ def stored_form(rows: Any, description: Description) -> Any:
     shape = description.input_shape
     is_one_row = not is_sparse(rows) and np.shape(rows) in (shape, (prod(shape),))
     features = as_features([rows] if is_one_row else rows, "The new rows")
-    if isinstance(features, LazyArray):
-        features = features[np.arange(features.shape[0])]
     if not _fits(features.shape[1:], shape):
         raise InputError(
             f"Each new row has the shape {features.shape[1:]}, but the model takes {shape}."
@@ -58,7 +56,7 @@ def _tokens(rows: Any, vocabulary: list[str]) -> np.ndarray:
 def _read_file(path: Path, description: Description) -> Any:
     suffix = readers.plain_suffix(path)
     if suffix in arrays.SUFFIXES:
-        with arrays.open_arrays(path) as file:
+        with arrays.open_arrays(path, lazily=False) as file:
             return file.load("x", "features")
     if suffix == ".conllu":
         from mpigc.data.readers.treebank import read_sentences

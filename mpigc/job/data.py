@@ -64,8 +64,11 @@ class DataTable(Table):
                 f"options are for your own 'file.py:name' and for {', '.join(GENERATED)}: "
                 "remove them"
             )
-        if self.source in NAMES and not self.test:
-            for key in ("target", "features", "ignore", "group", "header", "decimal", "tokens"):
-                if getattr(self, key):
-                    raise ValueError(f"{key} is for your own data, not {self.source}: remove it")
+        sources = filter(None, (self.source, self.test))
+        if all(source in NAMES or is_reference(source) for source in sources):
+            for key in ("target", "features", "ignore", "group", "header", "decimal"):
+                if getattr(self, key) is not None:
+                    raise ValueError(f"{key} applies to files, not to {self.source}: remove it")
+        if self.tokens and self.source in NAMES:
+            raise ValueError(f"tokens is for your own data, not for {self.source}: remove it")
         return self

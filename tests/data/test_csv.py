@@ -40,6 +40,7 @@ SAVED_AS = {
     "spaces": CLEAN.replace(",", " , "),
     "case": CLEAN.replace("kind", " KIND "),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "empty first column": "," + CLEAN.replace("\n", "\n,"),
     "minus sign": CLEAN.replace("-", "−"),
 }
 
@@ -47,8 +48,6 @@ SAVED_AS = {
 @pytest.mark.parametrize("target", ["kind", None])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_ordinary_files_read_as_the_clean_one(load, write, form, target):
-    if form == "savetxt header" and target is None:
-        target = "KIND"  # a comment is a header only where it holds the target's name
     dataset = load(write("trees.csv", SAVED_AS[form]), target=target)
     features, targets = dataset.train.batch(ALL)
     assert features.tolist() == FEATURES
@@ -150,6 +149,11 @@ def test_columns_can_be_chosen(load, write):
     rest = load(path, False, ignore=["id", "note", "p"], target="q")
     assert rest.description.feature_names == ["a", "b", "flag"]
     assert rest.train.batch(ALL)[0].tolist() == [[2, 3, 1], [6, 7, 0]]
+
+
+def test_a_named_column_may_be_left_empty(load, write):
+    path = write("t.csv", CLEAN.replace("kind", "class,note"))
+    assert load(path, ignore="note").train.batch(ALL)[0].tolist() == FEATURES
 
 
 def test_no_header(load, write):

@@ -140,6 +140,13 @@ def test_hdf5_names_words_and_wide_targets(load):
         load(path, features="next")
 
 
+def test_an_hdf5_file_may_be_open_elsewhere_and_hold_tokens(load):
+    tokens = np.int16([[3, 1], [2, 0]])
+    with h5py.File(save("d.h5", x=tokens, y=[[0, 1], [1, PADDING]])):
+        features, targets = load("d.h5", tokens=True).train.batch(ALL)
+    assert (features.tolist(), targets.tolist()) == (tokens.tolist(), [[0, 1], [1, PADDING]])
+
+
 def test_one_hot_labels_and_keras_names(load):
     one_hot = np.eye(3)[Y - 5]
     dataset = load(save("d.npz", x_train=X, y_train=one_hot, x_test=X[:5], y_test=one_hot[:5]))

@@ -33,7 +33,10 @@ def tensors():
     import torch
     return torch.utils.data.TensorDataset(torch.tensor(x), torch.tensor(y))
 def noisy(targets=None): return Noisy(targets), Noisy()
-def sentences(): return [([4, 2, 9], [1, 3, 1]), ([7], [3])]
+def sentences(): return [([4, 2, 9], [1, 3, 1]), ([7], [3])], [([11], [1])]
+def frames():
+    train = pd.DataFrame(x, columns=["a", "b"])
+    return (train, y), (train[["b", "a"]], y)
 def nothing(): pass
 def unlabelled(): return x, ["a", None, "b", "a", "a", "b"]
 """
@@ -130,6 +133,7 @@ def test_refusals(load, source, keys, message):
         {"source": "a.csv", "features": ["a"], "ignore": ["b"]},
         {"source": "a.csv", "options": {"rows": 1}},
         {"source": "mnist", "target": "y"},
+        {"source": "own.py:load", "group": "site"},
     ],
 )
 def test_keys_that_would_be_ignored_are_refused(keys):
@@ -165,12 +169,25 @@ def test_a_dataset_is_augmented_afresh_for_each_batch(load, write, targets):
     assert (labels.tolist(), len(dataset.test), held.row_bytes) == ([1, 0], 6, 0)
 
 
+def test_a_dataset_for_regression_is_not_read_in_advance(load, write):
+    dataset = load(f"{write('own.py', OWN)}:noisy", False)
+    features, targets = dataset.train.batch(np.array([1]))
+    assert targets.tolist() == [[7]]
+    assert features[0, 0] < 2.006  # each read adds 0.001
+
+
+def test_a_test_frame_is_matched_by_name(load, write):
+    dataset = load(f"{write('own.py', OWN)}:frames")
+    assert np.array_equal(dataset.test.batch(ALL)[0], dataset.train.batch(ALL)[0])
+
+
 def test_token_sequences_are_padded(load, write):
     dataset = load(f"{write('own.py', OWN)}:sentences", tokens=True)
     features, targets = dataset.train.batch(ALL)
     assert (features.dtype, features.tolist()) == (np.int64, [[4, 2, 9], [7, 0, 0]])
     assert targets.tolist() == [[0, 1, 0], [1, PADDING, PADDING]]
-    assert len(dataset.description.vocabulary) == 10
+    assert len(dataset.description.vocabulary) == 12
+    assert dataset.test.batch(ALL)[0].tolist() == [[11]]
 
 
 @pytest.mark.parametrize(

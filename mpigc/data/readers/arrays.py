@@ -62,7 +62,7 @@ class ArrayFile:
 def read_arrays(path: Path, table: DataTable) -> RawData:
     if len(table.feature_names) > 1 or len(table.target_names) > 1:
         raise InputError(f"For {path}, data.features and data.target each name one array.")
-    with open_arrays(path) as file:
+    with open_arrays(path, lazily=not table.tokens) as file:
         if table.features or table.target or "x" in file or "x_train" not in file:
             features, target = [*table.feature_names, "x"][0], [*table.target_names, "y"][0]
             return _read_split(file, features, target, table.group)
@@ -82,12 +82,10 @@ def _read_split(file: ArrayFile, features: str, target: str, group: str | None) 
 
 
 @contextmanager
-def open_arrays(path: Path) -> Iterator[ArrayFile]:
+def open_arrays(path: Path, *, lazily: bool) -> Iterator[ArrayFile]:
     if path.suffix.lower() != ".npz":
         with _open_hdf5(path) as file:
-            yield ArrayFile(
-                path, _hdf5_names(file), lambda name: _read_hdf5(path, name, file[name])
-            )
+            yield ArrayFile(path, _hdf5_names(file), partial(_read_hdf5, path, file, lazily))
         return
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
@@ -112,13 +110,14 @@ def _hdf5_names(file: Any) -> list[str]:
     return [name for name in links if hasattr(file.get(name), "shape")]
 
 
-def _read_hdf5(path: Path, name: str, array: Any) -> Any:
+def _read_hdf5(path: Path, file: Any, lazily: bool, name: str) -> Any:
     from h5py import check_string_dtype
 
+    array = file[name]
     if check_string_dtype(array.dtype):
         return array.asstr("utf-8")[()]
     is_wide = array.dtype.kind in "biuf" and array.ndim > 1 and prod(array.shape[1:]) > 1
-    return Hdf5Array(path, name, array) if is_wide else array[()]
+    return Hdf5Array(path, name, array) if lazily and is_wide else array[()]
 
 
 @contextmanager
@@ -126,8 +125,7 @@ def _open_hdf5(path: Path) -> Iterator[Any]:
     import h5py
 
     try:
-        # Cluster file systems often have no locks, and readers need none.
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             yield file
     except (OSError, UnicodeDecodeError) as error:
         raise InputError(

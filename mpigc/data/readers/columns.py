@@ -29,10 +29,11 @@ def read_columns(path: Path, text: str, table: DataTable, classification: bool) 
     if not features:
         features = sorted(set(range(len(sheet.names))).difference(targets, unused))
         columns([sheet.names[column] for column in features])  # no two may share a name
-    _check_roles(sheet, features, targets)
 
     is_label = classification and len(targets) == 1
     frame = sheet.read(words=groups + targets * is_label)
+    features = [column for column in features if not sheet.is_margin(frame, column)]
+    _check_roles(sheet, features, targets)
 
     def matrix(columns: list[int], mend: str) -> np.ndarray:
         return np.column_stack([sheet.numbers(frame, column, mend) for column in columns])

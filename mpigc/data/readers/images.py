@@ -60,11 +60,12 @@ def _idx_array(path: Path) -> np.ndarray:
 
 
 def read_cifar(paths: list[Path]) -> RawData:
-    records = np.concatenate([_cifar_records(path) for path in paths])
-    images = records[:, 1:].reshape(-1, *_CIFAR_SHAPE)
+    batches = [_cifar_records(path) for path in paths]
+    images = np.concatenate([records[:, 1:] for records in batches]).reshape(-1, *_CIFAR_SHAPE)
+    labels = np.concatenate([records[:, 0] for records in batches])
     origin = paths[0] if len(paths) == 1 else paths[0].parent
     classes = _cifar_classes(paths[0].with_name("batches.meta.txt"))
-    return RawData(str(origin), images, records[:, 0].copy(), classes=classes, brightest=255.0)
+    return RawData(str(origin), images, labels, classes=classes, brightest=255.0)
 
 
 def _cifar_records(path: Path) -> np.ndarray:

@@ -16,14 +16,14 @@ from mpigc.job.data import DataTable
 _CHECKED_ITEMS = 8
 
 
-def read_own(reference: str, table: DataTable) -> RawData:
+def read_own(reference: str, table: DataTable, classification: bool) -> RawData:
     result = plugins.call(reference, **table.options)
     is_pair = isinstance(result, tuple) and len(result) == 2
     if is_pair and all(isinstance(part, tuple) or _is_dataset(part) for part in result):
-        train = _read_part(reference, result[0], table)
-        train.test = _read_part(f"{reference} (test)", result[1], table)
+        train = _read_part(reference, result[0], table, classification)
+        train.test = _read_part(f"{reference} (test)", result[1], table, classification)
         return train
-    return _read_part(reference, result, table)
+    return _read_part(reference, result, table, classification)
 
 
 def _is_dataset(value: Any) -> bool:
@@ -36,9 +36,9 @@ def _is_dataset(value: Any) -> bool:
     return not isinstance(value, tuple | dict | str)
 
 
-def _read_part(origin: str, part: Any, table: DataTable) -> RawData:
+def _read_part(origin: str, part: Any, table: DataTable, classification: bool) -> RawData:
     if _is_dataset(part) and not table.tokens:
-        return _read_dataset(origin, part)
+        return _read_dataset(origin, part, classification)
     if _is_dataset(part):  # tokens are small, and must all be seen to size the vocabulary
         part = tuple(zip(*(_item(origin, part, row) for row in range(len(part))), strict=True))
     if not isinstance(part, tuple | list) or len(part) not in (2, 3):
@@ -60,11 +60,13 @@ def _read_part(origin: str, part: Any, table: DataTable) -> RawData:
     )
 
 
-def _read_dataset(origin: str, dataset: Any) -> RawData:
+def _read_dataset(origin: str, dataset: Any, classification: bool) -> RawData:
     if len(dataset) == 0:
         raise InputError(f"{origin} returned an empty Dataset.")
-    features = Items(partial(_read_items, origin, dataset), len(dataset))
-    return RawData(origin, features, as_labels(_targets(origin, dataset), f"{origin}: the targets"))
+    items = partial(Items, partial(_read_items, origin, dataset), len(dataset))
+    if not classification:  # augmentation may change these targets too
+        return RawData(origin, items(0), items(1))
+    return RawData(origin, items(0), as_labels(_targets(origin, dataset), f"{origin}: the labels"))
 
 
 def _targets(origin: str, dataset: Any) -> Any:

@@ -17,6 +17,7 @@ from mpigc.errors import InputError
 from mpigc.textfiles import Row, looks_numeric, parse_number
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}
+_UNNAMED = "unnamed "
 _STRAY_SHARE = 0.05  # words this rare among numeric labels are slips, not classes
 
 
@@ -97,6 +98,10 @@ class Sheet:
                 )
         return words.astype(str)[codes]
 
+    def is_margin(self, frame: pd.DataFrame, column: int) -> bool:
+        """Say whether a column has neither a name nor a value."""
+        return self.names[column].startswith(_UNNAMED) and bool(frame[column].isna().all())
+
     def row(self, index: int) -> Row:
         return next(islice(self._rows(), index, None))
 
@@ -163,11 +168,7 @@ def _split_header(
 ) -> tuple[list[str], list[Row]]:
     """Return the names of the columns, and the rows of data."""
     named = _named_row(rows, known) if header is not False else None
-    if named is None:
-        remarks = next((n for n, row in enumerate(rows) if not _is_remark(row)), len(rows))
-        rows = textfiles.skip_titles(rows[remarks:])
-    else:
-        rows = rows[named:]
+    rows = rows[_table_start(rows, header) if named is None else named :]
     if len(rows) < (1 if header is False else 2):
         raise InputError(f"{path} has no rows of data.")
     line, cells = rows[0]
@@ -179,7 +180,16 @@ def _split_header(
             "to call the columns 1, 2, 3, …, or data.header = true if these are their names."
         )
     names = _uncommented(cells)
-    return [name or f"unnamed {number + 1}" for number, name in enumerate(names)], rows[1:]
+    return [name or f"{_UNNAMED}{number + 1}" for number, name in enumerate(names)], rows[1:]
+
+
+def _table_start(rows: list[Row], header: bool | None) -> int:
+    remarks = next((n for n, row in enumerate(rows) if not _is_remark(row)), len(rows))
+    start = len(rows) - len(textfiles.skip_titles(rows[remarks:]))
+    # What was skipped as a comment, or for naming a column that is left empty, may be the header.
+    if header is not False and 0 < start < len(rows) and _is_data(rows[start]):
+        return start - (len(rows[start - 1].cells) >= len(rows[start].cells))
+    return start
 
 
 def _named_row(rows: list[Row], known: list[str]) -> int | None:
