@@ -24,7 +24,7 @@ RULES: dict[str, dict[str, Any]] = {
     "the paper's rule": PAPER,
     "the paper's rule, ε = 0.8": PAPER | {"network.epsilon": 0.8},
     "defaults": {},
-    "defaults, κ = 0.7": {"network.kappa": 0.7},
+    "no echo": {"network.echo": 0},
     "scheduled": {"network.access": "scheduled"},
     "ideal": {"network.access": "ideal"},
     "tracking": {"network.tracking": True},

@@ -24,7 +24,7 @@ SHAPE_KEYS = {
     "edges": ("edges",),
 }
 ACCESS_RULES = ("per-node", "throughput", "spectral", "scheduled", "ideal")
-KAPPA = 0.8
+KAPPA = 0.7
 
 Label = int | str
 
@@ -41,6 +41,7 @@ class NetworkTable(Table):
     access: str | float | list[float] = "per-node"
     mixing: Annotated[str, one_of("balanced", "laplacian")] = "balanced"
     kappa: Annotated[float, Field(gt=0, le=1)] = KAPPA
+    echo: Annotated[float, Field(ge=0, le=3)] = 1.0
     epsilon: Annotated[float, Field(gt=0, le=1)] | None = None
     weighting: Annotated[str, one_of("nodes", "rows")] = "nodes"
     tracking: bool = False
@@ -51,6 +52,12 @@ class NetworkTable(Table):
         """The keys that were given to shape the topology."""
         keys = sorted({key for keys in SHAPE_KEYS.values() for key in keys})
         return {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+
+    @property
+    def echoes(self) -> bool:
+        """The paper's rule and the ideal baseline stay as defined, and tracking needs no echo."""
+        plain = self.mixing == "laplacian" or self.access == "ideal" or self.tracking
+        return self.echo > 0 and not plain
 
     @model_validator(mode="before")
     @classmethod

@@ -55,6 +55,10 @@ class Links:
         """For each link, the link that runs the other way."""
         return np.argsort(self.senders, kind="stable")
 
+    def into(self, nodes: range) -> slice:
+        """Return the links whose receiver is one of some consecutive nodes."""
+        return slice(self.starts[nodes.start], self.starts[nodes.stop])
+
     def sum_incoming(self, values: np.ndarray) -> np.ndarray:
         """Add up one value per link at each receiver."""
         return np.bincount(self.receivers, values, self.nodes)

@@ -29,9 +29,8 @@ class GossipMode(Mode):
         self._model, self._rows = problem.model, problem.block_sizes
         self._channel, weights = build_network(job.network, job.workers, job.seed, self._rows)
         self._radio = radio = Radio(team, self._channel.links)
-        super().__init__(team, range(job.workers)[radio.nodes])
-        success = self._channel.success[radio.incoming]
-        self._nodes = Nodes(problem, dataset, self.workers, weights[radio.incoming], success)
+        super().__init__(team, radio.nodes)
+        self._nodes = Nodes(problem, dataset, radio.nodes, self._channel, weights)
         test = share_of_test(dataset, team.rank, team.size)
         self._jury = Jury(problem, team, radio.nodes, self._nodes.shard.evaluated_samples(), test)
         samples = job.optimizer.local_steps * int(batch_sizes(job, self._rows).max())

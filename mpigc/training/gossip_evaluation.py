@@ -18,7 +18,7 @@ _VISITING_ENTRIES = 1 << 23
 
 class Jury:
     def __init__(
-        self, problem: Problem, team: World, nodes: slice, train: Samples, test: Samples | None
+        self, problem: Problem, team: World, nodes: range, train: Samples, test: Samples | None
     ) -> None:
         job = problem.job
         self._model, self._team, self._nodes = problem.model, team, nodes

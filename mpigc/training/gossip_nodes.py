@@ -5,6 +5,8 @@ import numpy as np
 from mpigc.compression import build_codec
 from mpigc.compression.sparse import RandomCodec
 from mpigc.data import Dataset
+from mpigc.network import Channel
+from mpigc.network.echo import Echo
 from mpigc.network.packets import Inbox, mix, pick
 from mpigc.network.tracking import Tracker
 from mpigc.randomness import derive_key
@@ -15,30 +17,36 @@ from mpigc.training.shard import Shard
 
 
 class Nodes:
-    """Each array has a row for each node. `weights` and `success` are for the links into them."""
+    """Each array has a row for each node. `weights` has an entry for each link of the network."""
 
     def __init__(
         self,
         problem: Problem,
         dataset: Dataset,
         numbers: range,
+        channel: Channel,
         weights: np.ndarray,
-        success: np.ndarray,
     ) -> None:
         self._job, model = problem.job, problem.model
-        self._weights, self._split = weights, model.parameters.size
+        table, incoming = self._job.network, channel.links.into(numbers)
+        self._weights, self._split = weights[incoming], model.parameters.size
         self._slots = np.arange(len(numbers))
         self._codec = build_codec(self._job.compression, model.parameters)
         self._optimizer = Optimizer(self._job.optimizer)
         self.shard = Shard(problem, dataset, numbers.start + self._slots)
         self.states = np.tile(problem.initial_state, (len(numbers), 1))
         self._gradients = np.empty_like(self.states)
-        self.tracker = None
-        if self._job.network.tracking:
-            rates = weights * success * self._least_density()
-            self.tracker = Tracker(len(numbers), self._split, rates, model.dtype)
+        rates = weights * channel.success * self._least_density()
+        self._echo: Echo | None = None
+        self.tracker: Tracker | None = None
+        if table.echoes:
+            by_node = channel.links.sum_incoming(rates)[numbers.start : numbers.stop]
+            self._echo = Echo(table.echo, self._split, by_node, model.dtype)
+        if table.tracking:
+            self.tracker = Tracker(len(numbers), self._split, rates[incoming], model.dtype)
 
     def rehearse(self, empty: Inbox) -> None:
+        """Before the first slot and any `restore`, hearing nothing changes nothing."""
         if len(self.states):
             self.shard.gradients(0, self._slots[:1], self.states[:1], self._gradients[:1])
         self.hear(empty)
@@ -64,7 +72,11 @@ class Nodes:
             self.states[:, self._split :] = self._gradients[:, self._split :]
 
     def hear(self, inbox: Inbox) -> None:
+        if self._echo:
+            self._echo.hear(self.states, inbox, self._weights)
         mix(self.states, inbox, self._weights)
+        if self._echo:
+            self._echo.release(self.states)
         if self.tracker:
             width = self.states.shape[1] if inbox.columns is None else len(inbox.columns)
             self.tracker.hear(inbox, inbox.packets[:, width:])
@@ -89,10 +101,13 @@ class Nodes:
             array[...] = rows[name]
 
     def _arrays(self) -> Arrays:
-        if self.tracker is None:
-            return {"states": self.states}
-        tracked = {"sums": self.tracker.sums, "corrections": self.tracker.corrections}
-        return {"states": self.states} | prefixed("tracking/", tracked)
+        arrays = {"states": self.states}
+        if self._echo:
+            arrays["echo"] = self._echo.pending
+        if self.tracker:
+            arrays["tracking/sums"] = self.tracker.sums
+            arrays["tracking/corrections"] = self.tracker.corrections
+        return arrays
 
     def _least_density(self) -> float:
         """Return the chance that a packet carries the rarest column."""

@@ -26,8 +26,8 @@ class Radio:
         self._team, self._links = team, links
         self._offsets = deal(links.nodes, team.size)
         self._owners = np.repeat(np.arange(team.size), np.diff(self._offsets))
-        self.nodes = slice(*self._offsets[team.rank : team.rank + 2])
-        self.incoming = slice(links.starts[self.nodes.start], links.starts[self.nodes.stop])
+        self.nodes = range(*self._offsets[team.rank : team.rank + 2])
+        self.incoming = links.into(self.nodes)
         self.crossings = 0  # packets that went between any two ranks in the latest slot
         self._requests: list[Any] = []
         self._in_flight: list[np.ndarray] = []

@@ -57,13 +57,15 @@ class Study:
         scale = np.bincount(self.owners)[self.owners] ** (-0.5 if weighting == "nodes" else 0.0)
         return np.linalg.lstsq(self.design * scale[:, None], self.targets * scale)[0]
 
-    def transcribe(self, run, weights, local_steps=1):
+    def transcribe(self, run, weights, local_steps=1, echo_pace=0):
         """Equations 7 to 9 with dense matrices, from the recorded broadcasts alone."""
-        models = np.zeros((NODES, FEATURES + 1))
+        models, echoes = np.zeros((2, NODES, FEATURES + 1))
         for sent in run.rounds["broadcast"]:
             mixing = weights * (ADJACENCY if sent.all() else transmission_status(sent))
             mixing += np.diag(1 - mixing.sum(axis=1))
-            models = mixing @ models - 0.02 * self.gradients(models)
+            echoes += mixing @ models - models
+            models = mixing @ models - 0.02 * self.gradients(models) + echo_pace * echoes
+            echoes *= 1 - echo_pace
             for _ in range(local_steps - 1):
                 models -= 0.02 * self.gradients(models)
         return models
@@ -118,11 +120,29 @@ def test_the_papers_rule_and_its_record_follow_the_equations(study):
 @pytest.mark.parametrize("local_steps", [1, 3])
 @pytest.mark.parametrize("access", [0, 0.2, "scheduled", "ideal"])
 def test_balanced_mixing_follows_its_formula(study, access, local_steps):
-    run = study.run({"network.access": access, "optimizer.local_steps": local_steps})
+    run = study.run(
+        {"network.access": access, "network.echo": 0, "optimizer.local_steps": local_steps}
+    )
     larger = np.maximum.outer(DEGREES, DEGREES)
-    weights = {0.2: 0.8 * 0.8 ** (larger - DEGREES[:, None]), "ideal": 1 / (1 + larger)}
-    expected = study.transcribe(run, weights.get(access, 0.8), local_steps)
+    weights = {0.2: 0.7 * 0.8 ** (larger - DEGREES[:, None]), "ideal": 1 / (1 + larger)}
+    expected = study.transcribe(run, weights.get(access, 0.7), local_steps)
     np.testing.assert_allclose(models_of(run), expected, rtol=0, atol=1e-10)
+
+
+def test_by_default_each_mixing_move_is_repeated_slowly(study):
+    run = study.run({"network.access": 0.2})
+    larger = np.maximum.outer(DEGREES, DEGREES)
+    rates = (ADJACENCY * 0.7 * 0.2 * 0.8**larger).sum(axis=1, keepdims=True)
+    expected = study.transcribe(run, 0.7 * 0.8 ** (larger - DEGREES[:, None]), 1, rates / 20)
+    np.testing.assert_allclose(models_of(run), expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("graph", [nx.star_graph(19), nx.path_graph(20), nx.lollipop_graph(10, 10)])
+@pytest.mark.parametrize("tracking", [False, True])
+def test_the_defaults_are_stable_on_awkward_graphs(study, graph, tracking):
+    changes = {"network.topology": graph, "network.tracking": tracking, "rounds": 3000}
+    losses = study.run(changes | {"optimizer.learning_rate": 0.1}).evaluations["train_loss"]
+    assert losses[25:].max() < 2 * losses[0]
 
 
 @pytest.mark.parametrize("limit", [256, 5])
