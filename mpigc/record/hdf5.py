@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tomllib import TOMLDecodeError
 from typing import Any
 
 import h5py
@@ -26,8 +27,8 @@ def open_for_reading(path: Path, kind: str) -> Iterator[h5py.File]:
         with path.open("rb") as stream, h5py.File(stream, "r") as file:
             _check_format(file, path, kind)
             yield file
-    except OSError as failure:
-        if failure.errno:
+    except (OSError, KeyError, RuntimeError, TOMLDecodeError) as failure:
+        if isinstance(failure, OSError) and failure.errno:
             raise InputError(f"Cannot read {path}: {failure.strerror}.") from None
         raise InputError(f"{path} is not a {kind} of mpigc, or is damaged: {failure}") from None
 

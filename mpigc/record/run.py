@@ -33,7 +33,7 @@ class Columns(Mapping[str, np.ndarray]):
         self._path = path
         self._table = table.name
         self._names = columns.column_names(table)
-        self.rows = len(table["round"])
+        self.rows = len(table[self._names[0]])
 
     def read(self, names: Iterable[str], rows: slice = slice(None)) -> dict[str, np.ndarray]:
         """Read some rows of those of `names` that the run has."""
@@ -69,9 +69,9 @@ class Run:
         self.path = Path(path)
         self._absolute = self.path.absolute()
         with hdf5.open_for_reading(self.path, "run file") as file:
-            if "rounds/round" not in file or "eval/round" not in file:
-                raise InputError(f"{path} is damaged: it lacks /rounds/round or /eval/round.")
             self.attributes = hdf5.read_attributes(file)
+            # By dotted key, and exactly as stored: a report must not depend on today's schema.
+            self.settings = dict(flatten(tomllib.loads(self.attributes["job"])))
             self.rounds = Columns(self._absolute, file["rounds"])
             self.evaluations = Columns(self._absolute, file["eval"])
         self.status: str = self.attributes["status"]
@@ -83,11 +83,6 @@ class Run:
     @cached_property
     def job(self) -> Job:
         return Job.from_toml(self.attributes["job"])
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """The job by dotted keys, exactly as stored."""
-        return dict(flatten(tomllib.loads(self.attributes["job"])))
 
     @cached_property
     def model(self) -> dict[str, np.ndarray]:

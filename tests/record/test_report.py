@@ -1,7 +1,9 @@
 import csv
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from itertools import product
 
 import h5py
 import numpy as np
@@ -257,3 +259,31 @@ def test_the_command_needs_no_mpi_torch_data_or_user_code(record, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "100.00%" in done.stdout and (tmp_path / "r.csv").exists()
     assert (tmp_path / "out/r.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_narrow_terminal_cuts_no_number(record, tmp_path, capsys, monkeypatch):
+    for seed in (1, 2):
+        record(f"{seed}", {"seed": seed, "label": "a label that is long"}, scale=seed)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "50")
+    Report(tmp_path).print()
+    printed = re.sub("\x1b.*?m", "", capsys.readouterr().out)
+    assert max(map(len, printed.splitlines())) <= 50
+    assert "0.1364 ± 0.0643" in printed and "75.00 ± 35.36%" in printed
+
+
+def test_a_folder_is_reported_in_the_order_of_its_sweep(record, tmp_path):
+    for case in "abc":
+        record(case, {"label": case})
+    (tmp_path / "points.txt").write_text("c.h5\ngone.h5\na.h5\n")
+    assert [row["run"] for row in table_of(tmp_path, tmp_path)] == ["c", "a", "b"]
+
+
+def test_a_large_sweep_is_coloured_by_its_number_and_dashed_by_the_rest(record, tmp_path):
+    for rate, workers in product((0.1, 0.2, 0.4), (2, 3)):
+        record(f"{rate}-{workers}", {"optimizer.learning_rate": rate, "workers": workers})
+    figure = Report(tmp_path, panels=["rounds"]).figure()
+    rates = [f"learning_rate={rate}" for rate in (0.1, 0.2, 0.4)]
+    assert legend_of(figure) == [*rates, "workers=2", "workers=3"]
+    looks = {(line.get_color(), line.get_linestyle()) for line in figure.axes[0].lines}
+    assert len(looks) == 6

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from mpigc.errors import InputError
 from mpigc.record.report.comparison import Comparison
-from mpigc.record.report.tables import print_tables, write_csv
+from mpigc.record.report.spreadsheet import write_csv
+from mpigc.record.report.terminal import print_tables
 from mpigc.record.run import Run
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".html", ".png", ".pdf", ".svg", ".csv")
 _MAPS_IN_A_FIGURE = 3
-_MAPS_ON_A_PAGE = 12
+_MAPS_ON_A_PAGE = 6
 
 
 class Report:

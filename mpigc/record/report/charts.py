@@ -57,6 +57,8 @@ def draw_stragglers(axes: Axes, group: Group) -> None:
     axes.set_title(shorten(group.brief_label + seed, 50), fontsize=8.5)
     axes.set(xlabel="round (dark: reply unused)", ylabel="worker")
     axes.grid(False)
+    if not shares.any():
+        axes.text(0.5, 0.5, "every reply was used", transform=axes.transAxes, ha="center")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(
             ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)

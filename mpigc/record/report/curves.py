@@ -24,16 +24,14 @@ _DIVERGED = 100  # a loss this many times its start is left to run off the top
 def draw_curves(
     axes: Axes, comparison: Comparison, looks: Sequence[Look], metric: str, cost: str
 ) -> None:
-    shown = [
-        (g.curve(metric, cost), look)
-        for g, look in zip(comparison.groups, looks, strict=True)
-        if g.has(metric)
-    ]
-    shown = [(band, look) for band, look in shown if len(band.x)]
-    for band, look in shown:
-        draw_band(axes, band, look, marker="o" if len(band.x) == 1 else "")
-    bands = [band for band, _ in shown]
-    if cost != "rounds" and spans_decades(np.array([b.x[-1] for b in bands if b.x[-1] > 0])):
+    bands, ends = [], []
+    for group, look in zip(comparison.groups, looks, strict=True):
+        if group.has(metric) and len((band := group.curve(metric, cost)).x):
+            draw_band(axes, band, look, marker="o" if len(band.x) == 1 else "")
+            bands.append(band)
+            if group.run.status == "finished" and band.x[-1] > 0:
+                ends.append(band.x[-1])
+    if cost != "rounds" and spans_decades(np.array(ends)):
         axes.set_xscale("log", nonpositive="mask")
     label_cost(axes, comparison, cost)
     scale_metric(axes, comparison, metric, np.concatenate([[], *(band.mean for band in bands)]))
@@ -53,7 +51,7 @@ def _leave_out_untrained(axes: Axes, bands: list[Band]) -> None:
 def _leave_out_diverged(axes: Axes, bands: list[Band]) -> None:
     starts = [abs(band.mean[0]) for band in bands if np.isfinite(band.mean[0])]
     if starts and axes.dataLim.ymax > _DIVERGED * max(starts) > 0:
-        axes.set_ylim(max(axes.dataLim.ymin, 0) * 0.8 or None, max(starts) * 10)
+        axes.set_ylim(max(axes.dataLim.ymin, 0) * 0.8 or None, max(starts) * 3)
         plain_numbers(axes.yaxis)
 
 

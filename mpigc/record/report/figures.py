@@ -1,6 +1,7 @@
 """Chooses a report's panels, and lays them out."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -30,22 +31,25 @@ class Panel(NamedTuple):
 def default_sections(
     comparison: Comparison, metric: str | None, most_maps: int
 ) -> dict[str, list[Panel]]:
-    """Return every panel that these runs have the numbers for, under headings."""
+    """Return the panels that have something to show for these runs, under headings."""
     metrics = _main_metrics(comparison, metric)
-    few = len(comparison.groups) <= _MOST_BARS
-    swept = comparison.against is not None
     averaged = [f"averaged_{name}" for name in metrics[-1:]]
     gossip = [name for name in ("consensus_distance", *averaged) if name in comparison.metrics]
+    lengths = [group.histories[0].round_lengths for group in comparison.groups]
     sections = {
         "Learning": [Panel(cost, name) for name in metrics for cost in _COSTS[:3]],
-        "Final values": [Panel("setting", name) for name in metrics] + [Panel("channel")] * swept,
-        "Gossip": [Panel("rounds", name) for name in gossip]
-        + [Panel("channel")] * (few and not swept),
-        "Rounds": [Panel("decoding-error")]
-        + [Panel("round-times")] * (few and not gossip)
-        + [Panel("phases")] * few,
-        "Stragglers": _maps(comparison)[:most_maps],
+        "Final values": [Panel("setting", name) for name in metrics],
+        "Gossip": [Panel("rounds", name) for name in gossip],
+        "Rounds": [Panel("decoding-error")],
+        "Stragglers": _telling_maps(comparison, most_maps),
     }
+    few = len(comparison.groups) <= _MOST_BARS
+    if comparison.against or few:
+        sections["Final values" if comparison.against else "Gossip"].append(Panel("channel"))
+    if few and any(own[-1] > 1.1 * own[0] for own in lengths):
+        sections["Rounds"].append(Panel("round-times"))
+    if few:
+        sections["Rounds"].append(Panel("phases"))
     possible = {
         title: [panel for panel in panels if _lacking(comparison, panel.kind) is None]
         for title, panels in sections.items()
@@ -82,6 +86,15 @@ def _main_metrics(comparison: Comparison, metric: str | None) -> list[str]:
 def _maps(comparison: Comparison) -> list[Panel]:
     groups = [group for group in comparison.groups if "responded" in group.run.rounds]
     return [Panel("stragglers", group=group) for group in groups if group.run.rounds.rows]
+
+
+def _telling_maps(comparison: Comparison, most: int) -> list[Panel]:
+    """Pass over blank maps, but keep one if all are."""
+    maps = _maps(comparison)
+    marked = (
+        panel for panel in maps if panel.group and charts.unused_shares(panel.group.run).any()
+    )
+    return list(islice(marked, most)) or maps[:1]
 
 
 def _lacking(comparison: Comparison, kind: str) -> str | None:

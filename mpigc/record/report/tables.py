@@ -1,15 +1,12 @@
 """A comparison's tables, which the terminal, the page and the CSV file all show."""
 
-import csv
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mpigc.job.sweep import describe_value
 from mpigc.record.report.comparison import Comparison
 from mpigc.record.report.groups import Group
 from mpigc.record.report.history import History, Target
@@ -18,7 +15,6 @@ from mpigc.record.units import MISSING, format_bytes, format_metric, format_seco
 
 _MAIN_METRICS = ("train_loss", "test_loss", "test_accuracy")
 _SAME = 1e-12  # a relative deviation that is only rounding
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class Measure(NamedTuple):
@@ -29,7 +25,7 @@ class Measure(NamedTuple):
     spread: bool = False  # show ± the standard deviation over seeds
 
     def cell(self, group: Group) -> str:
-        mean, deviation = _statistics(group.values(self.of))
+        mean, deviation = statistics(group.values(self.of))
         if math.isnan(mean):
             return MISSING
         text = self.format(mean)
@@ -49,7 +45,7 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def _statistics(values: np.ndarray) -> tuple[float, float]:
+def statistics(values: np.ndarray) -> tuple[float, float]:
     with np.errstate(all="ignore"):  # a diverged run's loss may be infinite
         return float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else math.nan
 
@@ -91,11 +87,11 @@ def _to_target(target: Target, time: str) -> list[Measure]:
     ]
 
 
-def _reached(group: Group, target: Target) -> int:
+def seeds_reaching(group: Group, target: Target) -> int:
     return np.count_nonzero(~np.isnan(group.values(lambda h: h.cost_to(target, "rounds"))))
 
 
-def _sections(comparison: Comparison) -> dict[str, list[Measure]]:
+def measures_by_section(comparison: Comparison) -> dict[str, list[Measure]]:
     time = "simulated time" if comparison.clocks == "simulated" else "time"
     finals = {metric: _final(metric) for metric in comparison.metrics}
     sections = {
@@ -130,7 +126,7 @@ def _sections(comparison: Comparison) -> dict[str, list[Measure]]:
 
 def make_tables(comparison: Comparison) -> list[Table]:
     tables = []
-    for title, measures in _sections(comparison).items():
+    for title, measures in measures_by_section(comparison).items():
         texts = _text_columns(comparison, measures)
         header = ["run", *texts, *(measure.title for measure in measures)]
         rows = [
@@ -162,60 +158,5 @@ def _text_columns(
 
 
 def _reached_text(group: Group, target: Target) -> str:
-    reached, seeds = _reached(group, target), len(group.histories)
+    reached, seeds = seeds_reaching(group, target), len(group.histories)
     return f"{reached} of {seeds}" if seeds > 1 else "yes" if reached else "no"
-
-
-def print_tables(comparison: Comparison) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table as RichTable
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # one line a row, for grep
-    for title, header, rows in make_tables(comparison):
-        table = RichTable(
-            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-        )
-        table.add_column(title, overflow="fold")
-        for name in header[1:]:
-            table.add_column(name, justify="right", overflow="fold")
-        for row in rows:
-            table.add_row(*row)
-        console.print(table)
-        console.print()
-    for note in comparison.notes:
-        console.print(printable(note), soft_wrap=True)
-
-
-def write_csv(comparison: Comparison, path: Path) -> None:
-    measures = [measure for section in _sections(comparison).values() for measure in section]
-    rows = [_csv_row(comparison, group, measures) for group in comparison.groups]
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        for cells in (rows[0], *(row.values() for row in rows)):
-            writer.writerow(map(_csv_cell, cells))
-
-
-def _csv_row(comparison: Comparison, group: Group, measures: list[Measure]) -> dict[str, Any]:
-    row: dict[str, Any] = {"run": group.label, "status": group.run.status}
-    row |= {"seeds": len(group.histories), "simulated_time": group.simulated}
-    row |= {key: group.settings.get(key, "") for key in comparison.keys if key != "label"}
-    if comparison.target:
-        row["seeds_reaching_target"] = _reached(group, comparison.target)
-    folded = any(len(other.histories) > 1 for other in comparison.groups)
-    for measure in measures:
-        row[measure.key], deviation = _statistics(group.values(measure.of))
-        if folded:
-            row[f"{measure.key}_std"] = deviation
-    row["files"] = "; ".join(str(history.run.path) for history in group.histories)
-    return row
-
-
-def _csv_cell(value: Any) -> str:
-    """Write numbers in full, and mark as text whatever a spreadsheet would run as a formula."""
-    if isinstance(value, int | float | np.number):
-        return "" if math.isnan(value) else describe_value(value)
-    text = printable(str(value))
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
