@@ -115,7 +115,10 @@ def forward(layers: Sequence[Layer], features: Any) -> list[Any]:
     """Return the features, each hidden layer's activations, and the scores."""
     activations = [features]
     for number, (weight, bias) in enumerate(layers, start=1):
-        outputs = np.add(activations[-1] @ weight.T, bias, order="C")
+        inputs = activations[-1]
+        # OpenBLAS is up to twice as fast with the longer matrix on the left.
+        product = inputs @ weight.T if inputs.shape[0] > len(weight) else (weight @ inputs.T).T
+        outputs = np.add(product, bias, order="C")
         if number < len(layers):
             np.maximum(outputs, 0, out=outputs)
         activations.append(outputs)

@@ -1,7 +1,5 @@
 """Plain SGD on sparse payloads: touch only the entries that were sent."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -47,14 +45,17 @@ def _add_entries(
     offsets: np.ndarray,
     factors: np.ndarray,
     indices: np.ndarray,
-    values: Any,
+    values: np.ndarray,
 ) -> None:
-    """Add to separate tensors, given flat indices. Neighbouring entries mostly share a tensor."""
+    """Add to separate tensors, given flat indices. `indices` and `values` are used up."""
     tensor = 0
     for entry, index in enumerate(indices):
         while index >= offsets[tensor + 1]:
             tensor += 1
         while index < offsets[tensor]:
             tensor -= 1
-        factor = factors[tensor]
-        pointer(addresses[tensor], factor)[index - offsets[tensor]] += factor * values[entry]
+        indices[entry] = addresses[tensor] + (index - offsets[tensor]) * values.itemsize
+        values[entry] *= factors[tensor]
+    # Nearly every entry misses the cache. A loop this short keeps many of the misses in flight.
+    for entry, value in enumerate(values):
+        pointer(indices[entry], value)[0] += value
