@@ -10,6 +10,7 @@ from mpigc.network.echo import Echo
 from mpigc.network.packets import Inbox, mix, pick
 from mpigc.network.tracking import Tracker
 from mpigc.randomness import derive_key
+from mpigc.training.gossip_quadratic import Quadratic, is_small_quadratic
 from mpigc.training.mode import PER_WORKER, Arrays, prefixed, under
 from mpigc.training.optimizers import Optimizer
 from mpigc.training.problem import Problem
@@ -36,6 +37,9 @@ class Nodes:
         self.shard = Shard(problem, dataset, numbers.start + self._slots)
         self.states = np.tile(problem.initial_state, (len(numbers), 1))
         self._gradients = np.empty_like(self.states)
+        self._quadratic = None
+        if numbers and is_small_quadratic(problem, self.shard):
+            self._quadratic = Quadratic(self.shard, len(numbers), model.size)
         rates = weights * channel.success * self._least_density()
         self._echo: Echo | None = None
         self.tracker: Tracker | None = None
@@ -47,7 +51,9 @@ class Nodes:
 
     def rehearse(self, empty: Inbox) -> None:
         """Before the first slot and any `restore`, hearing nothing changes nothing."""
-        if len(self.states):
+        if self._quadratic:
+            self._quadratic.gradients(self.states, self._gradients)
+        elif len(self.states):
             self.shard.gradients(0, self._slots[:1], self.states[:1], self._gradients[:1])
         self.hear(empty)
 
@@ -67,7 +73,9 @@ class Nodes:
         return np.hstack([packets, pick(self.tracker.sums, senders, tracked)])
 
     def compute_gradients(self, step: int) -> None:
-        if len(self.states):
+        if self._quadratic:
+            self._quadratic.gradients(self.states, self._gradients)
+        elif len(self.states):
             self.shard.gradients(step, self._slots, self.states, self._gradients)
             self.states[:, self._split :] = self._gradients[:, self._split :]
 

@@ -8,6 +8,7 @@ import pytest
 
 import mpigc
 from mpigc.job import load_job
+from mpigc.training import gossip_quadratic
 
 NODES, FEATURES = 20, 3
 GRAPH = nx.barabasi_albert_graph(NODES, 2, seed=4)
@@ -129,6 +130,14 @@ def test_balanced_mixing_follows_its_formula(study, access, local_steps):
     np.testing.assert_allclose(models_of(run), expected, rtol=0, atol=1e-10)
 
 
+def test_the_shortcut_for_least_squares_changes_nothing(study, monkeypatch):
+    short = study.run({"model.l2": 0.1})
+    monkeypatch.setattr(gossip_quadratic, "_MOST_PARAMETERS", 0)
+    np.testing.assert_allclose(
+        models_of(short), models_of(study.run({"model.l2": 0.1})), atol=1e-13
+    )
+
+
 def test_by_default_each_mixing_move_is_repeated_slowly(study):
     run = study.run({"network.access": 0.2})
     larger = np.maximum.outer(DEGREES, DEGREES)
@@ -170,7 +179,7 @@ def test_evaluation_averages_the_nodes_own_losses(study, limit):
         {"network.weighting": "rows"},
         {"network.access": "scheduled"},
         {"network.access": "ideal"},
-        {"compression.kind": "randk", "compression.ratio": 0.5},
+        {"compression.kind": "randk", "compression.ratio": 0.5, "rounds": 12_000},
         {"compression.kind": "randpool", "compression.stride": 2, "network.access": "ideal"},
         {"optimizer.momentum": 0.5, "optimizer.local_steps": 2, "optimizer.learning_rate": 0.002},
     ],
