@@ -13,7 +13,7 @@ from mpigc.training.problem import Problem
 def server_traffic(problem: Problem) -> Findings:
     job, model = problem.job, problem.model
     reply = ReplyFormats(job, model).usual.nbytes
-    order = order_overhead(job.workers) + largest_patch(model.size, model.dtype)
+    order = order_overhead() + largest_patch(model.size, model.dtype)
     note = "At most: a straggler may not reply, and a model with few changes goes as a patch."
     return _planned(problem, reply, job.workers * reply, job.workers * order, note)
 

@@ -11,7 +11,7 @@ class Post(Protocol):
     def send(
         self, buffer: np.ndarray, rank: int, tag: int, taken: Callable[[], None] | None = None
     ) -> None:
-        """Start a send, and own `buffer` from now on. `taken` runs once the rank has accepted it."""
+        """Start a send, and keep `buffer`. `taken` runs once the rank has accepted it."""
 
     def receive(
         self, buffer: np.ndarray, rank: int, tag: int, arrived: Callable[[np.ndarray], None]

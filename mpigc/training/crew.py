@@ -14,7 +14,15 @@ from mpigc.cluster.waiting import QUIET_SECONDS, Backoff
 from mpigc.cluster.world import Stalled, World
 from mpigc.compression import ChangeLog
 from mpigc.training.host import Host
-from mpigc.training.messages import Command, Order, ReplyFormats, Stamp, Tag, order_overhead
+from mpigc.training.messages import (
+    Command,
+    Order,
+    ReplyFormats,
+    Stamp,
+    Tag,
+    bitmap_window,
+    order_overhead,
+)
 from mpigc.training.mode import Event, Outcome
 from mpigc.training.placement import Placement
 from mpigc.training.problem import Problem
@@ -29,6 +37,7 @@ class Link:
 
     rank: int
     workers: range
+    window: range
     version: int = 0  # of the last model sent to it
     unacknowledged: bool = False  # at most one order is ever on its way
     outdated: bool = False  # the newest order has not been sent to it yet
@@ -56,7 +65,8 @@ class Crew:
         self.formats = ReplyFormats(problem.job, problem.model)
         self.placement = placement = Placement(problem.code, world.size)
         ranks = range(placement.first_rank, world.size)
-        self._everyone = [Link(rank, placement.workers(host)) for host, rank in enumerate(ranks)]
+        shares = {rank: placement.workers(host) for host, rank in enumerate(ranks)}
+        self._everyone = [Link(rank, own, bitmap_window(own)) for rank, own in shares.items()]
         self.links = self._everyone[: placement.hosts]
         self.deaths = 0
         workers = self._job.workers
@@ -72,10 +82,10 @@ class Crew:
 
         self.sent = ChangeLog(problem.initial_state)
         self._version = self._previous_version = 0
-        self._used_version = np.full(workers, -1)
-        self._all_wanted = np.packbits(self.living)
-        self._newest = (Command.PAUSE, 0, self._all_wanted, _NOTHING)
-        self._packed: dict[tuple[int, bool], np.ndarray] = {}
+        self._used_version = np.full(len(bitmap_window(range(workers))), -1)
+        self._wanted = np.ones(len(self._used_version), bool)
+        self._newest = (Command.PAUSE, 0, _NOTHING)
+        self._packed: dict[tuple[int, bool, range], np.ndarray] = {}
         for link in self.links:
             rows = min(len(link.workers), self.formats.most_rows)
             self._await_reply(link, np.empty(rows * self.formats.widest, np.uint8))
@@ -98,13 +108,14 @@ class Crew:
 
     def order_bytes(self) -> int:
         """Return the size of this round's order to a rank that has missed none."""
-        return order_overhead(self._job.workers) + self._patch(self._previous_version).size
+        return order_overhead() + self._patch(self._previous_version).size
 
     def summon(self, wanted: np.ndarray | None = None) -> None:
         """Send the model, and accept replies from the `wanted` workers, or from all."""
         self._accepting = True
-        bitmap = self._all_wanted if wanted is None else np.packbits(wanted)
-        self.command(Command.TRAIN, self.round, bitmap)
+        if wanted is not None:
+            self._wanted[: len(wanted)] = wanted
+        self.command(Command.TRAIN, self.round)
 
     def take_arrivals(self) -> np.ndarray:
         """Return the workers whose replies have reached the inbox since the last call."""
@@ -113,21 +124,15 @@ class Crew:
 
     def close_round(self, responded: np.ndarray) -> None:
         self._accepting, self._arrivals = False, []
-        self._used_version[responded] = self._version
+        self._used_version[: len(responded)][responded] = self._version
         for link in self.links:
             link.outdated = False  # a rank that has not been sent this round skips it
 
     # Orders and waiting.
 
-    def command(
-        self,
-        command: Command,
-        number: int = 0,
-        wanted: np.ndarray | None = None,
-        body: np.ndarray = _NOTHING,
-    ) -> None:
+    def command(self, command: Command, number: int = 0, body: np.ndarray = _NOTHING) -> None:
         """Make this the newest order. Each rank gets it once it has acknowledged its last."""
-        self._newest = (command, number, self._all_wanted if wanted is None else wanted, body)
+        self._newest = (command, number, body)
         self._packed = {}
         for link in self._everyone if command == Command.STOP else self.links:
             link.outdated = True
@@ -191,20 +196,24 @@ class Crew:
     def _send_newest(self, link: Link) -> None:
         if not self.is_alive(link):
             return
-        command, number, wanted, body = self._newest
-        training = command == Command.TRAIN
-        order = self._packed.get((link.version, link.save))
-        if order is None:
-            used = np.packbits(self._used_version == link.version)
-            body = self._patch(link.version) if training else body
-            order = Order(command, number, link.save, used, wanted, body).pack()
-            self._packed[link.version, link.save] = order
+        variant = link.version, link.save, link.window
+        if variant not in self._packed:
+            self._packed[variant] = self._pack_newest(*variant)
+        order = self._packed[variant]
         link.unacknowledged, link.outdated, link.save = True, False, False
-        if training:
+        if self._newest[0] == Command.TRAIN:
             link.version = self._version
-            self.traffic.bytes_down += order.size * len(link.workers)
+            alone = order.size - order_overhead(link.window) + order_overhead()
+            self.traffic.bytes_down += alone * len(link.workers)
             self.traffic.bytes_mpi += order.size if link.rank else 0
         self.post.send(order, link.rank, Tag.ORDER, partial(self._acknowledged, link))
+
+    def _pack_newest(self, version: int, save: bool, window: range) -> np.ndarray:
+        command, number, body = self._newest
+        used = np.packbits(self._used_version[window.start : window.stop] == version)
+        wanted = np.packbits(self._wanted[window.start : window.stop])
+        body = self._patch(version) if command == Command.TRAIN else body
+        return Order(command, number, save, used, wanted, body).pack()
 
     def _acknowledged(self, link: Link) -> None:
         link.unacknowledged = False

@@ -9,8 +9,10 @@ import numpy as np
 
 from mpigc.job import Job
 from mpigc.training.journal import Journal
-from mpigc.training.mode import Arrays, Diverged, Interrupted, Mode, Outcome
+from mpigc.training.mode import Arrays, Diverged, Interrupted, Mode, Outcome, prefixed
 from mpigc.training.optimizers import learning_rate
+
+DRIVER = "driver/"  # the prefix of its own arrays in a checkpoint
 
 _AUTOMATIC_CHECKPOINT_SECONDS = 300.0
 _STRETCH_SECONDS = 0.5  # ranks with no server agree this often on whether to stop or checkpoint
@@ -128,4 +130,6 @@ class Driver:
 
     def _publish(self, rounds_done: int, own: Arrays, arrays: Arrays) -> None:
         assert self._journal is not None
-        self._journal.save_checkpoint(rounds_done, arrays | own, self._mode.events)
+        self._journal.save_checkpoint(
+            rounds_done, arrays | prefixed(DRIVER, own), self._mode.events
+        )

@@ -26,6 +26,7 @@ from mpigc.training.messages import (
     ReplyFormats,
     Stamp,
     Tag,
+    bitmap_window,
     largest_order,
 )
 from mpigc.training.mode import PER_WORKER, Arrays, Outcome, under
@@ -79,7 +80,9 @@ class Host:
         self._replied = 0  # how many of the queue
         self._bundle_rows = 1 if self._real_clock else self._formats.most_rows
         self._outcome: Outcome | None = None
-        self._buffer = np.empty(largest_order(model, job.workers), np.uint8)
+        self._window = window = bitmap_window(self.workers)
+        self._own = slice(self.workers.start - window.start, self.workers.stop - window.start)
+        self._buffer = np.empty(largest_order(model, window), np.uint8)
         post.receive(self._buffer, 0, Tag.ORDER, self._obey)
 
     def restore(self, arrays: Arrays) -> None:
@@ -130,7 +133,7 @@ class Host:
         return 0.0
 
     def _obey(self, buffer: np.ndarray) -> None:
-        order = Order.unpack(buffer, self._job.workers)
+        order = Order.unpack(buffer, self._window)
         if self._replied and self._has_state:
             replied = self._queue[: self._replied]
             self._encoder.commit(replied[self._own_bits(order.used)[replied]])
@@ -152,7 +155,7 @@ class Host:
         self._post.receive(self._buffer, 0, Tag.ORDER, self._obey)
 
     def _own_bits(self, bitmap: np.ndarray) -> np.ndarray:
-        return np.unpackbits(bitmap).view(bool)[self.workers.start : self.workers.stop]
+        return np.unpackbits(bitmap).view(bool)[self._own]
 
     def _begin(self, round: int) -> None:
         self._round = round

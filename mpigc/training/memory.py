@@ -20,7 +20,7 @@ _MODEL_COPIES = 4  # the state, its first value, and room for a gradient and a m
 def refuse_oversized(problem: Problem, dataset: Dataset, world: World) -> None:
     """Raise InputError on every rank if a message or any host's ranks would be too large."""
     job, model = problem.job, problem.model
-    if job.mode != "collective" and largest_order(model, job.workers) > LARGEST_MESSAGE:
+    if job.mode != "collective" and largest_order(model, range(job.workers)) > LARGEST_MESSAGE:
         raise InputError(
             f"The model takes {_gibibytes(model.size * model.dtype.itemsize)}, and a message may "
             'have 2 GiB at most. Use a smaller model, or mode = "collective".'

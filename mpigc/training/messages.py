@@ -17,6 +17,7 @@ _REPLY_HEADER = struct.Struct("=iiff?xxx")  # round, rows, compute and compress 
 _WORKER_COLUMN = _REPLY_HEADER.size // 4  # the worker's number follows, as an int32
 _PAYLOAD_START = _REPLY_HEADER.size + 4
 _LONGEST_OUTCOME = 4096
+_WORD = 32  # bits: the two bitmaps together keep the body aligned to 8 bytes
 _BUNDLE_BYTES = 2 << 20  # of dense vectors: more would fall out of the cache
 
 
@@ -41,31 +42,39 @@ class Order(NamedTuple):
     command: int
     round: int
     save: bool  # send your workers' feedback state
-    used: np.ndarray  # a bit for each worker: its reply to this rank's last model was used
+    used: np.ndarray  # a bit for each worker of the window: its reply to the last model was used
     wanted: np.ndarray  # a bit for each worker: it should reply
     body: np.ndarray
 
     def pack(self) -> np.ndarray:
         header = _ORDER_HEADER.pack(self.command, self.save, self.round, self.body.size)
-        padding = bytes(-2 * self.used.size % 8)
-        parts = (header, self.used.data, self.wanted.data, padding, self.body.data)
+        parts = (header, self.used.data, self.wanted.data, self.body.data)
         return np.frombuffer(bytearray().join(parts), np.uint8)
 
     @classmethod
-    def unpack(cls, buffer: np.ndarray, workers: int) -> "Order":
+    def unpack(cls, buffer: np.ndarray, window: range) -> "Order":
         command, save, round, body_bytes = _ORDER_HEADER.unpack_from(buffer.data)
-        start, bitmap, body_start = _ORDER_HEADER.size, -(-workers // 8), order_overhead(workers)
-        used = buffer[start : start + bitmap]
-        wanted = buffer[start + bitmap : start + 2 * bitmap]
-        return cls(command, round, save, used, wanted, buffer[body_start:][:body_bytes])
+        start, middle = _ORDER_HEADER.size, _ORDER_HEADER.size + len(window) // 8
+        stop = order_overhead(window)
+        body = buffer[stop : stop + body_bytes]
+        return cls(command, round, save, buffer[start:middle], buffer[middle:stop], body)
 
 
-def order_overhead(workers: int) -> int:
-    return _ORDER_HEADER.size + padded(2 * -(-workers // 8))
+def bitmap_window(workers: range) -> range:
+    """Return the workers that a rank's orders have bits for: its own, widened to whole words.
+
+    Neighbouring ranks then share one packed order, and no order grows with the whole job.
+    """
+    return range(workers.start // _WORD * _WORD, -(-workers.stop // _WORD) * _WORD)
 
 
-def largest_order(model: Model, workers: int) -> int:
-    return order_overhead(workers) + max(largest_patch(model.size, model.dtype), _LONGEST_OUTCOME)
+def order_overhead(window: range = range(_WORD)) -> int:
+    """Return an order's bytes without its body: by default, to a rank with one worker."""
+    return _ORDER_HEADER.size + len(window) // 4
+
+
+def largest_order(model: Model, window: range) -> int:
+    return order_overhead(window) + max(largest_patch(model.size, model.dtype), _LONGEST_OUTCOME)
 
 
 class Stamp(NamedTuple):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mpigc.cluster.world import World
 from mpigc.coding import Code, build_code
 from mpigc.compression import build_codec
 from mpigc.data import Dataset, Description, open_dataset, partition
@@ -36,15 +37,16 @@ class Problem:
         return self.block_sizes / self.block_sizes.sum()
 
 
-def open_problem(job: Job, local_rank: int = 0) -> tuple[Problem, Dataset]:
+def open_problem(job: Job, world: World | None = None) -> tuple[Problem, Dataset]:
     """Drop the data set once the shards are made, so that a rank keeps only its own rows."""
-    code = build_code(job.code, job.workers, job.seed)
-    dataset = open_data(job, code.blocks)
+    world = world or World()
+    code = world.agree(lambda: build_code(job.code, job.workers, job.seed))
+    dataset = open_data(job, code.blocks, world)
     block_rows = partition(dataset, job.data, code.blocks, job.seed)
     problem = Problem(
         job=job,
         code=code,
-        model=build_model(job.model, dataset.description, job.seed, local_rank),
+        model=build_model(job.model, dataset.description, job.seed, world.local_rank),
         description=dataset.description,
         fingerprint=dataset.fingerprint,
         block_rows=block_rows,
@@ -53,16 +55,22 @@ def open_problem(job: Job, local_rank: int = 0) -> tuple[Problem, Dataset]:
     return problem, dataset
 
 
-def open_data(job: Job, blocks: int) -> Dataset:
+def open_data(job: Job, blocks: int, team: World | None = None) -> Dataset:
     classification, dtype = requirements(job.model)
     return open_dataset(
-        job.data, classification=classification, dtype=dtype, blocks=blocks, seed=job.seed
+        job.data,
+        classification=classification,
+        dtype=dtype,
+        blocks=blocks,
+        seed=job.seed,
+        team=team,
     )
 
 
 def check_job(job: Job) -> None:
     """Raise InputError if the job or its data would be refused. It needs no GPU."""
-    problem, _ = open_problem(job.replace({"model.device": None}))
+    problem, dataset = open_problem(job.replace({"model.device": None}))
+    dataset.check()
     build_codec(job.compression, problem.model.parameters)
     build_delays(job.stragglers, problem.code, job.seed)
     if job.mode == "gossip":

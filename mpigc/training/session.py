@@ -3,8 +3,11 @@
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mpigc.cluster.signals import StopRequest
 from mpigc.cluster.threads import fair_threads, limit_threads
@@ -15,11 +18,11 @@ from mpigc.record.checkpoint import Checkpoint
 from mpigc.record.files import claim
 from mpigc.record.run import Run
 from mpigc.record.writer import RunWriter
-from mpigc.training.driver import Driver
+from mpigc.training.driver import DRIVER, Driver
 from mpigc.training.host import Host
 from mpigc.training.journal import Journal
 from mpigc.training.memory import refuse_oversized
-from mpigc.training.mode import PER_WORKER, Arrays, Mode, Outcome, prefixed
+from mpigc.training.mode import PER_WORKER, Arrays, Mode, Outcome, prefixed, under
 from mpigc.training.problem import Problem, open_problem
 from mpigc.training.progress import open_progress
 from mpigc.training.request import Request
@@ -51,35 +54,40 @@ class _Session:
         self._output = Path(request.output)
         self._journal: Journal | None = None
         self._checkpoint: Checkpoint | None = None  # on rank 0
+        self._replayed: Run | None = None
         self.training = False
 
     def run(self) -> Outcome:
         world = self._world
         world.agree(self._claim_output)
-        problem, dataset = world.agree(lambda: open_problem(self._job, world.local_rank))
-        if world.share(world.agree(lambda: self._is_done_already(problem)))[0]:
+        problem, dataset = world.agree(partial(open_problem, self._job, world))
+        if world.share(world.agree(partial(self._is_done_already, problem)))[0]:
             return Outcome("finished")
         refuse_oversized(problem, dataset, world)
         world.broadcast(problem.initial_state)
-        serving = self._job.mode == "server" and world.rank == 0 and world.size > 1
-        self._resources.enter_context(limit_threads(fair_threads(world, computing=not serving)))
-        part = world.agree(lambda: self._take_part(problem, dataset))
+        world.agree(partial(self._open_replayed, problem))
+        launch = {
+            "ranks": world.size,
+            "threads": self._share_cores(),
+            "hosts": sorted(set(world.gather(socket.gethostname()))),
+            "mpi": world.library,
+        }
+        part = world.agree(partial(self._take_part, problem, dataset))
         del dataset  # each rank now holds only its own rows
         world.agree(part.rehearse)
-        rounds_done, arrays = self._deal_checkpoint(part.workers)
-        if arrays:
-            part.restore(arrays)
-        hosts = world.gather(socket.gethostname())
-        world.agree(lambda: self._open_journal(problem, part, sorted(set(hosts))))
+        rounds_done, driver_state = self._restore(part)
+        resumed_at = rounds_done if driver_state else None
+        world.agree(partial(self._open_journal, problem, part, launch, resumed_at))
 
         self.training = True
+        # Divergence gets one message of its own, in place of NumPy's many.
+        self._resources.enter_context(np.errstate(over="ignore", invalid="ignore"))
         world.survives_deaths = self._job.mode == "server"
         if isinstance(part, Host):
             return part.serve(self._stop)
         driver = Driver(self._job, part, self._journal, self._stop_requested)
-        if arrays:
-            driver.restore(rounds_done, arrays)
-        del arrays
+        if driver_state:
+            driver.restore(rounds_done, driver_state)
         outcome = driver.drive(min(self._job.rounds, self._request.last_round or self._job.rounds))
         part.dismiss(outcome)
         part.team.barrier()  # the run file is whole before any rank goes on to read it
@@ -111,66 +119,71 @@ class _Session:
                 return True
         return False
 
-    def _take_part(self, problem: Problem, dataset: Dataset) -> Mode | Host:
-        world = self._world
-        if self._job.mode == "gossip":
-            from mpigc.training.gossip import GossipMode
-
-            self._replayed(problem)
-            return GossipMode(problem, dataset, world)
-        if self._job.mode == "collective":
-            from mpigc.training.collective import CollectiveMode
-
-            self._replayed(problem)
-            return CollectiveMode(problem, dataset, world)
-        if world.rank > 0:
-            return Host(problem, dataset, world, world.post())
-        from mpigc.training.server import ServerMode
-
-        replayed = self._replayed(problem)
-        recorded_rounds = replayed.rounds if replayed else None
-        return ServerMode(problem, dataset, world, self._stop_requested, recorded_rounds)
-
-    def _replayed(self, problem: Problem) -> Run | None:
+    def _open_replayed(self, problem: Problem) -> None:
         if self._request.replay is None:
-            return None
-        run = Run(self._request.replay)
+            return
+        self._replayed = run = Run(self._request.replay)
         if run.attributes["data_fingerprint"] != problem.fingerprint:
             raise InputError(
                 f"Cannot replay {run.path}: the data in {self._job.data.source} is not what it "
                 "was trained on. Point to the original with --set data.source=PATH."
             )
-        return run
 
-    def _deal_checkpoint(self, workers: range) -> tuple[int, Arrays]:
-        """Return the rounds done, and the checkpoint's arrays with only these workers' rows."""
-        checkpoint = self._checkpoint
+    def _share_cores(self) -> int:
+        """Limit this rank's threads, and return the last rank's count, for the record."""
+        world = self._world
+        serving = self._job.mode == "server" and world.rank == 0 and world.size > 1
+        threads = fair_threads(world, computing=not serving)
+        if self._replayed:  # BLAS rounds differently on another number of threads
+            threads = int(self._replayed.attributes["threads"])
+        self._resources.enter_context(limit_threads(threads))
+        return world.share(threads)[-1]
+
+    def _take_part(self, problem: Problem, dataset: Dataset) -> Mode | Host:
+        world = self._world
+        if self._job.mode == "gossip":
+            from mpigc.training.gossip import GossipMode
+
+            return GossipMode(problem, dataset, world)
+        if self._job.mode == "collective":
+            from mpigc.training.collective import CollectiveMode
+
+            return CollectiveMode(problem, dataset, world)
+        if world.rank > 0:
+            return Host(problem, dataset, world, world.post())
+        from mpigc.training.server import ServerMode
+
+        recorded_rounds = self._replayed.rounds if self._replayed else None
+        return ServerMode(problem, dataset, world, self._stop_requested, recorded_rounds)
+
+    def _restore(self, part: Mode | Host) -> tuple[int, Arrays]:
+        """Give each rank the checkpoint with its own workers' rows. Return the driver's share."""
+        checkpoint, self._checkpoint = self._checkpoint, None
         shares = [
-            (checkpoint.round, _rows_of(checkpoint.arrays, theirs)) if checkpoint else (0, {})
-            for theirs in self._world.gather(workers)
+            (checkpoint.round, _rows_of(checkpoint.arrays, workers)) if checkpoint else (0, {})
+            for workers in self._world.gather(part.workers)
         ]
-        return self._world.scatter(shares)
+        rounds_done, arrays = self._world.scatter(shares)
+        if arrays:
+            part.restore(arrays)
+        return rounds_done, under(DRIVER, arrays)
 
-    def _open_journal(self, problem: Problem, part: Mode | Host, hosts: list[str]) -> None:
+    def _open_journal(
+        self, problem: Problem, part: Mode | Host, launch: dict[str, Any], resumed_at: int | None
+    ) -> None:
         if self._world.rank > 0 or isinstance(part, Host):
             return
-        job, world, checkpoint = self._job, self._world, self._checkpoint
-        attributes: dict[str, Any] = {
-            "ranks": world.size,
-            "hosts": hosts,
-            "mpi": world.library,
-            "data_fingerprint": problem.fingerprint,
-        }
+        attributes = launch | {"data_fingerprint": problem.fingerprint}
         if self._request.replay:
             attributes["replay_of"] = self._request.replay
-        if checkpoint:
-            writer = RunWriter.reopen(self._output, job, attributes, checkpoint.round)
-            writer.add_event(checkpoint.round, "resumed", 0, f"on {world.size} ranks")
-        else:
+        if resumed_at is None:
             arrays = part.fixed_arrays() | prefixed("data/", problem.description.to_arrays())
-            writer = RunWriter.create(self._output, job, attributes, arrays)
-        progress = open_progress(job, checkpoint.round if checkpoint else 0, self._request.progress)
-        self._journal, self._checkpoint = Journal(problem, writer, progress), None
+            writer = RunWriter.create(self._output, self._job, attributes, arrays)
+        else:
+            writer = RunWriter.reopen(self._output, self._job, attributes, resumed_at)
+            writer.add_event(resumed_at, "resumed", 0, f"the rank count is now {self._world.size}")
+        progress = open_progress(self._job, resumed_at or 0, self._request.progress)
+        self._journal = Journal(problem, writer, progress)
 
 
 def _rows_of(arrays: Arrays, workers: range) -> Arrays:

@@ -1,0 +1,227 @@
+"""mpigc against PyTorch DDP on two ranks: an MLP 784-2048-1024-10, with batches of 32 from MNIST.
+
+    python -m benchmarks.links            # a step's time, about 2 minutes
+    python -m benchmarks.links accuracy   # time to 97%, about 15 minutes
+    python -m benchmarks.links tune       # the search that gave RATES, about 30 minutes
+
+All contenders take turns in the same two processes, with one thread each.
+"""
+
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+from itertools import count
+
+import numpy as np
+import torch
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+
+import mpigc
+from benchmarks import ranks
+from benchmarks.timing import print_table
+
+BATCH, HIDDEN, TARGET, EVAL_EVERY = 32, [2048, 1024], 0.97, 50
+SEEDS = (0, 1, 2)
+ALONE = "no communication"
+PEERS = ("DDP dense", "DDP fp16", "DDP PowerSGD 1", "DDP PowerSGD 4")
+OURS = ("wrapper", "collective, NumPy model", "collective, PyTorch model")
+RATES = dict.fromkeys(PEERS + OURS, 0.2)
+RATE_GRID = (0.1, 0.2, 0.3, 0.45)
+
+
+def network(input_shape: tuple[int, ...] = (784,), outputs: int = 10) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(math.prod(input_shape), HIDDEN[0]),
+        nn.ReLU(),
+        nn.Linear(*HIDDEN),
+        nn.ReLU(),
+        nn.Linear(HIDDEN[1], outputs),
+    )
+
+
+@cache
+def mnist() -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Return this rank's half of the training and the test set."""
+    from mpigc.data import open_dataset
+    from mpigc.job.data import DataTable
+
+    dataset = open_dataset(DataTable(source="mnist"), classification=True, dtype=np.float32)
+    rank = torch.distributed.get_rank()
+    halves = [part.batch(np.arange(rank, len(part), 2)) for part in (dataset.train, dataset.test)]
+    return [(torch.from_numpy(x), torch.from_numpy(y)) for x, y in halves]
+
+
+class Loop:
+    """A user's own training loop, under one of the contenders."""
+
+    def __init__(self, name: str, compressed: bool, rate: float, seed: int = 0) -> None:
+        torch.manual_seed(seed)
+        self.module = self.model = network()
+        if name.startswith("DDP"):
+            self.model = _ddp(self.module, name)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), rate)
+        if name == "wrapper":
+            compressor = mpigc.compression.MaxPool(10) if compressed else None
+            self.optimizer = mpigc.torch.DistributedOptimizer(
+                self.optimizer, self.model, compressor
+            )
+        rows = len(mnist()[0][1])
+        self._batches = (batch for _ in count() for batch in torch.randperm(rows).split(BATCH))
+
+    def train(self, steps: int) -> float:
+        """Return the seconds that these steps took."""
+        features, targets = mnist()[0]
+        torch.distributed.barrier()
+        started = time.perf_counter()
+        for _, rows in zip(range(steps), self._batches, strict=False):
+            self.optimizer.zero_grad()
+            nn.functional.cross_entropy(self.model(features[rows]), targets[rows]).backward()
+            self.optimizer.step()
+        return time.perf_counter() - started
+
+    @torch.no_grad()
+    def accuracy(self) -> float:
+        features, targets = mnist()[1]
+        share = (self.module(features).argmax(1) == targets).float().mean()
+        torch.distributed.all_reduce(share)
+        return share.item() / 2
+
+
+def _ddp(module: nn.Module, name: str) -> nn.Module:
+    # Small buckets let sending overlap the backward pass. PowerSGD over gloo needs a single one.
+    bucket = 200 if "PowerSGD" in name else 4
+    model = nn.parallel.DistributedDataParallel(
+        module, bucket_cap_mb=bucket, gradient_as_bucket_view=True
+    )
+    if "fp16" in name:
+        model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    if "PowerSGD" in name:
+        state = powerSGD_hook.PowerSGDState(None, int(name[-1]), start_powerSGD_iter=2)
+        model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    return model
+
+
+def collective_job(name: str, compressed: bool, rate: float, **more: object) -> dict:
+    model = (
+        {"kind": "mlp", "hidden": HIDDEN} if "NumPy" in name else {"kind": f"{__file__}:network"}
+    )
+    return more | {
+        "mode": "collective",
+        "workers": 2,
+        "eval_rows": 100,
+        "data.source": "mnist",
+        "model": model,
+        "optimizer": {"learning_rate": rate, "batch_size": BATCH},
+        "compression": {"kind": "maxpool" if compressed else "none", "stride": 10},
+    }
+
+
+def step_seconds(names: list[str], compressed: bool, turns: int = 5) -> dict[str, float]:
+    def contender(name: str) -> Callable[[], float]:
+        if name.startswith("collective"):
+            job = collective_job(name, compressed, 0.1, rounds=45, eval_every=45)
+            return lambda: ranks.train(job).rounds["seconds"][5:].mean()
+        loop = Loop(name, compressed, 0.1)
+        steps = max(8, round(0.4 / (loop.train(5) / 5)))
+        agreed = torch.tensor(steps)
+        torch.distributed.broadcast(agreed, 0)
+        return lambda: loop.train(3) and loop.train(int(agreed)) / int(agreed)
+
+    contenders = {name: contender(name) for name in names}
+    times = [[turn() for turn in contenders.values()] for _ in range(turns)]
+    return dict(zip(names, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def to_target(name: str, rate: float, seed: int, most_steps: int = 3000) -> tuple[float, float]:
+    """Return the steps and the seconds of training, without evaluation, to the target."""
+    if name.startswith("collective"):
+        job = collective_job(name, True, rate, seed=seed, rounds=most_steps, eval_every=EVAL_EVERY)
+        try:
+            found = ranks.train(job).evaluations
+        except mpigc.TrainingError:
+            return math.inf, math.inf
+        reached = np.flatnonzero(found["test_accuracy"] >= TARGET)[:1]
+        return next(
+            ((float(found["round"][i]), found["elapsed"][i]) for i in reached), (math.inf,) * 2
+        )
+    loop, seconds = Loop(name, True, rate, seed), 0.0
+    for steps in range(EVAL_EVERY, most_steps + 1, EVAL_EVERY):
+        seconds += loop.train(EVAL_EVERY)
+        if loop.accuracy() >= TARGET:
+            return steps, seconds
+    return math.inf, math.inf
+
+
+def on_ranks(task: str) -> object:
+    if task == "compressed":
+        return step_seconds([ALONE, *PEERS, *OURS], compressed=True)
+    if task == "dense":
+        return step_seconds([ALONE, PEERS[0], *OURS], compressed=False)
+    name, rate, seed, most_steps = json.loads(task)
+    return to_target(name, rate, seed, most_steps)
+
+
+def measure(task: object, link: str) -> dict | list:
+    text = task if isinstance(task, str) else json.dumps(task)
+    return json.loads(ranks.start(2, "benchmarks.links", "--rank", text, link=link))
+
+
+def show_steps() -> None:
+    for task, link, title in (
+        ("compressed", "2gbit", "One step over 2 Gbit/s; mpigc with MaxPool 10"),
+        ("dense", "unshaped", "One step over unshaped TCP, uncompressed"),
+    ):
+        seconds = dict(measure(task, link))
+        fastest = min(seconds[name] for name in PEERS if name in seconds)
+        print_table(
+            title,
+            ("", "ms", "× faster than the best DDP", "× faster than dense", "× no communication"),
+            (
+                (name, 1e3 * s, fastest / s, seconds[PEERS[0]] / s, s / seconds[ALONE])
+                for name, s in seconds.items()
+            ),
+        )
+
+
+def show_accuracy() -> None:
+    def rows() -> object:
+        for name in PEERS + OURS[:2]:
+            seeds = SEEDS[:1] if name in PEERS[:2] else SEEDS  # these take minutes each
+            runs = [measure([name, RATES[name], seed, 3000], "2gbit") for seed in seeds]
+            steps = ", ".join(f"{steps:.0f}" for steps, _ in runs)
+            yield name, RATES[name], steps, float(statistics.median(s for _, s in runs))
+
+    header = ("", "learning rate", "steps, by seed", "median seconds")
+    print_table("Time to 97% on MNIST over 2 Gbit/s", header, rows())
+
+
+def show_tuning() -> None:
+    """Steps to the target do not depend on the link, so this uses a fast one, and its own seed."""
+
+    def rows() -> object:
+        for name in PEERS + OURS[:2]:
+            best, found = 3000, []
+            for rate in RATE_GRID:
+                steps, _ = measure([name, rate, len(SEEDS), best], "unshaped")
+                found.append(f"{steps:.0f}" if steps <= best else f"over {best}")
+                best = int(min(best, steps))
+            yield name, *found
+
+    print_table("Steps to 97% by learning rate", ("", *map(str, RATE_GRID)), rows())
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--rank"]:
+        rank, _ = ranks.join_gloo()
+        result = on_ranks(sys.argv[2])
+        if rank == 0:
+            print(json.dumps(result))
+        torch.distributed.destroy_process_group()
+    else:
+        {"accuracy": show_accuracy, "tune": show_tuning}.get("".join(sys.argv[1:]), show_steps)()

@@ -1,0 +1,129 @@
+"""What mpigc itself costs: an empty round, a round of 6552 workers, and starting up.
+
+python -m benchmarks.overhead        # about 2 minutes
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import mpigc
+from benchmarks import ranks
+from benchmarks.timing import print_table
+from mpigc.cluster.threads import limit_threads
+
+JOBS = Path(__file__).parents[1] / "jobs"
+ROUNDS = 1500
+
+
+def bare_round_seconds(order_bytes: int, reply_bytes: int) -> float:
+    """Send the server's messages with nothing but blocking mpi4py calls."""
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    order, replies = np.zeros(order_bytes, np.uint8), np.zeros((comm.size, reply_bytes), np.uint8)
+    others = range(1, comm.size)
+    comm.Barrier()
+    started = time.perf_counter()
+    for _ in range(ROUNDS):
+        if comm.rank == 0:
+            receives = [comm.Irecv(replies[rank], rank) for rank in others]
+            MPI.Request.Waitall(receives + [comm.Issend(order, rank) for rank in others])
+        else:
+            comm.Recv(order, 0)
+            comm.Send(replies[0], 0)
+    return (time.perf_counter() - started) / ROUNDS
+
+
+def empty_rounds() -> None:
+    """On ranks: one worker a rank, each with one row of one feature, on the real clock."""
+    from mpi4py import MPI
+
+    workers = MPI.COMM_WORLD.size - 1
+    job = {
+        "workers": workers,
+        "rounds": ROUNDS,
+        "eval_every": ROUNDS,
+        "model.kind": "least-squares",
+    }
+    job["data"] = {"source": "gaussian-regression", "options": {"rows": workers, "features": 1}}
+    ours, bare = [], []
+    for _ in range(5):
+        rounds = ranks.train(job).rounds
+        ours.append(rounds["seconds"][10:].mean())
+        bare.append(
+            bare_round_seconds(*(rounds[f"bytes_{way}"][-1] // workers for way in ("down", "up")))
+        )
+    if MPI.COMM_WORLD.rank == 0:
+        print(json.dumps([statistics.median(ours), statistics.median(bare)]))
+
+
+def empty_round_row(size: int) -> tuple:
+    ours, bare = json.loads(ranks.start(size, "benchmarks.overhead", "--rank"))
+    return size, 1e3 * ours, 1e3 * bare, 1e3 * (2 * bare + 2e-4)
+
+
+def rounds_a_second(job: mpigc.Job, folder: Path) -> float:
+    """Time the rounds of a virtual-clock job, with their recording, as a difference of two runs."""
+
+    def seconds(rounds: int) -> float:
+        started = time.perf_counter()
+        shortened = job.replace({"rounds": rounds, "eval_every": rounds, "checkpoint_every": 0})
+        mpigc.run(shortened, folder / "run.h5", ranks=1, overwrite=True, progress=False)
+        return time.perf_counter() - started
+
+    seconds(1)
+    return statistics.median(job.rounds / (seconds(job.rounds + 1) - seconds(1)) for _ in range(3))
+
+
+def start_up_seconds(folder: Path) -> list[tuple[str, float]]:
+    command = [str(Path(sys.executable).with_name("mpigc"))]
+
+    def show_help() -> float:
+        started = time.perf_counter()
+        subprocess.run([*command, "--help"], check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    def launch() -> float:
+        words = [
+            "run",
+            str(JOBS / "quickstart.toml"),
+            "-n",
+            "5",
+            "--overwrite",
+            "--set",
+            "rounds=1",
+        ]
+        started = time.perf_counter()
+        with subprocess.Popen(command + words, cwd=folder, stdout=subprocess.PIPE) as process:
+            next(line for line in process.stdout if line.startswith(b"round 1/1"))
+            seconds = time.perf_counter() - started
+            process.stdout.read()
+        return seconds
+
+    return [
+        (name, statistics.median(timed() for _ in range(5)))
+        for name, timed in (
+            ("`mpigc --help`", show_help),
+            ("5 ranks, to the end of round 1", launch),
+        )
+    ]
+
+
+def main() -> None:
+    header = ("ranks", "mpigc, ms", "bare mpi4py, ms", "2 × bare + 0.2 ms")
+    print_table("An empty round", header, map(empty_round_row, (2, 9, 25)))
+    with TemporaryDirectory() as name, limit_threads(1):
+        speed = rounds_a_second(mpigc.load_job(JOBS / "coding-lps.toml"), Path(name))
+        print_table("6552 workers on one core", ("job", "rounds a second"), [("coding-lps", speed)])
+        print_table("Starting up", ("", "seconds"), start_up_seconds(Path(name)))
+
+
+if __name__ == "__main__":
+    empty_rounds() if "--rank" in sys.argv else main()

@@ -1,0 +1,67 @@
+"""Starting a benchmark on ranks, with or without a slow link between them."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mpigc
+from mpigc.cluster.launch import mpiexec_command
+
+_TCP_ONLY = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "tcp,self",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "MPIR_CVAR_NOLOCAL": "1",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+}
+_SCRATCH = "MPIGC_BENCHMARK_SCRATCH"
+
+
+def start(ranks: int, module: str, *arguments: str, link: str | None = None) -> str:
+    """Run a module on ranks of one thread each, and return what they print.
+
+    With `link`, they talk over TCP in a network namespace of their own. It is a rate for `tc`,
+    such as "2gbit", which all the traffic shares, or "unshaped".
+    """
+    command = [*mpiexec_command(ranks, ulfm=False), sys.executable, "-m", module, *arguments]
+    added = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    if link:
+        steps = ["ip link set lo up", f"exec {shlex.join(command)}"]
+        if link != "unshaped":
+            steps.insert(1, f"tc qdisc add dev lo root tbf rate {link} burst 256kb latency 200ms")
+        command = ["unshare", "--map-root-user", "--net", "sh", "-c", " && ".join(steps)]
+        added |= _TCP_ONLY
+    with TemporaryDirectory() as folder:
+        environment = os.environ | added | {_SCRATCH: folder}
+        return subprocess.run(
+            command, env=environment, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
+
+
+def scratch() -> Path:
+    """Return, on a rank, a folder that all ranks share."""
+    return Path(os.environ[_SCRATCH])
+
+
+def train(job: "mpigc.Job | dict") -> "mpigc.Run":
+    """Train on the ranks that `start` made. The run can be read until the next one begins."""
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
+    job = mpigc.load_job(job, {"checkpoint_every": 0})
+    return mpigc.run(job, scratch() / "run.h5", overwrite=True, progress=False)
+
+
+def join_gloo() -> tuple[int, int]:
+    """Make the ranks a PyTorch process group too. Return this one's rank, and their number."""
+    import torch.distributed
+    from mpi4py import MPI
+
+    rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+    store = f"file://{scratch()}/gloo"
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=size)
+    return rank, size

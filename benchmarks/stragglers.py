@@ -1,0 +1,171 @@
+"""Twelve workers with injected delays, on real ranks and the real clock.
+
+python -m benchmarks.stragglers        # about 6 minutes
+"""
+
+import json
+import math
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import mpigc
+from benchmarks import ranks
+from benchmarks.timing import print_table
+from mpigc.training.delays import build_delays
+from mpigc.training.problem import open_problem
+
+MNIST = Path(__file__).parents[1] / "jobs/mnist-stragglers.toml"
+UNCODED = {"code": None, "compression": None}
+MNIST_CASES = {
+    "uncoded, waiting for all": UNCODED | {"server": None, "rounds": 260},
+    "uncoded, with the timeout": UNCODED,
+    "graph code, MaxPool 5, timeout": {},
+}
+
+REGRESSION = {
+    "workers": 12,
+    "rounds": 120,
+    "eval_every": 1,
+    "data": {"source": "gaussian-regression", "options": {"rows": 2400, "features": 400}},
+    "model.kind": "least-squares",
+    "optimizer.learning_rate": 0.25,
+}
+DELAYS = {
+    "bernoulli": {"kind": "bernoulli", "probability": 0.2, "delay": 0.2},
+    "pareto": {"kind": "pareto", "delay": 0.05},
+}
+AUTO = {"server.timeout": "auto"}
+REGRESSION_CASES = {
+    "exact cyclic code": {"code.kind": "cyclic", "rounds": 60},
+    "dropping stragglers": AUTO,
+    "graph code": AUTO | {"code.kind": "graph"},
+}
+TARGET_EXCESS = 0.01  # the target loss is this share above the optimum
+SEEDS = (0, 1, 2)
+
+
+def seconds_until(reached: np.ndarray, elapsed: np.ndarray) -> float:
+    return float(elapsed[reached][0]) if reached.any() else math.inf
+
+
+def mnist_case(changes: dict) -> list:
+    run = ranks.train(mpigc.load_job(MNIST, changes))
+    found, rounds = run.evaluations, run.rounds
+    reached = found["test_accuracy"] >= 0.95
+    # How long after its closing rule was met a round ended: after the reply, or the deadline.
+    last_reply = np.fmax.reduce(rounds["latency"], axis=1)
+    met = np.where(rounds["closed_by"] == 2, rounds["deadline"], last_reply)
+    return [
+        seconds_until(reached, found["elapsed"]),
+        seconds_until(reached, found["round"]),
+        float(rounds["bytes_up"].mean()) / 1e6,
+        1e3 * float(np.median(rounds["seconds"] - met)),
+    ]
+
+
+def regression_job(delays: str, seed: int, changes: dict) -> mpigc.Job:
+    return mpigc.load_job(REGRESSION | {"seed": seed, "stragglers": DELAYS[delays]}, changes)
+
+
+def score(job: mpigc.Job, losses: np.ndarray, elapsed: np.ndarray) -> list[float]:
+    """Return the seconds to the target, and the mean excess loss of the last ten rounds."""
+    features, targets = open_problem(job)[1].train.batch(slice(None))
+    squares = np.linalg.lstsq(np.c_[features, np.ones(len(targets))], targets)[1].item()
+    excess = losses / (squares / len(targets)) - 1
+    return [seconds_until(excess <= TARGET_EXCESS, elapsed), float(excess[-10:].mean())]
+
+
+def mpigc_case(job: mpigc.Job) -> list[float]:
+    found = ranks.train(job).evaluations
+    return score(job, found["train_loss"], found["elapsed"])
+
+
+def ddp_case(job: mpigc.Job) -> list[float]:
+    """Train the same blocks with DDP, each rank sleeping its worker's delays."""
+    import torch
+
+    rank, (problem, dataset) = torch.distributed.get_rank(), open_problem(job)
+    features, targets = map(torch.from_numpy, dataset.train.batch(problem.block_rows[rank]))
+    delays = build_delays(job.stragglers, problem.code, job.seed)
+    module = torch.nn.Linear(features.shape[1], 1, dtype=torch.float64)
+    for parameter in module.parameters():
+        parameter.data.zero_()
+    model = torch.nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+    optimizer = torch.optim.SGD(model.parameters(), job.optimizer.learning_rate)
+    losses, elapsed = torch.zeros(job.rounds, dtype=torch.float64), np.zeros(job.rounds)
+    torch.distributed.barrier()
+    started = time.perf_counter()
+    for round in range(job.rounds):
+        elapsed[round] = time.perf_counter() - started
+        time.sleep(delays.draw(round)[rank])
+        optimizer.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(features), targets)
+        loss.backward()
+        optimizer.step()
+        losses[round] = loss.detach() / job.workers
+    torch.distributed.all_reduce(losses)
+    return score(job, losses.numpy(), elapsed)
+
+
+def on_ranks(task: str) -> dict:
+    if task == "mnist":
+        return {name: mnist_case(changes) for name, changes in MNIST_CASES.items()}
+    if task == "ddp":
+        ranks.join_gloo()
+    cases = {"DDP": {"rounds": 60}} if task == "ddp" else REGRESSION_CASES
+    train = ddp_case if task == "ddp" else mpigc_case
+    return {
+        f"{delays}/{name}": [train(regression_job(delays, seed, changes)) for seed in SEEDS]
+        for delays in DELAYS
+        for name, changes in cases.items()
+    }
+
+
+def measure(size: int, task: str) -> dict:
+    return json.loads(ranks.start(size, "benchmarks.stragglers", "--rank", task))
+
+
+def main() -> None:
+    found = measure(13, "mnist")
+    slowest = next(iter(found.values()))[0]
+    print_table(
+        "MNIST to 95% on 13 ranks",
+        (
+            "",
+            "seconds",
+            "× sooner",
+            "rounds",
+            "MB up a round",
+            "ms from the rule to the round's end",
+        ),
+        ((name, row[0], slowest / row[0], *row[1:]) for name, row in found.items()),
+    )
+    found = measure(12, "ddp") | measure(13, "regression")
+    medians = {
+        key: [*map(statistics.median, zip(*runs, strict=True))] for key, runs in found.items()
+    }
+    print_table(
+        "Full-batch least squares to 1% above the optimal loss",
+        ("delays", "", "seconds", "× the graph code's", "final excess loss"),
+        (
+            (delays, name, seconds, seconds / medians[f"{delays}/graph code"][0], excess)
+            for delays in DELAYS
+            for name in ("DDP", *REGRESSION_CASES)
+            for seconds, excess in [medians[f"{delays}/{name}"]]
+        ),
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--rank"]:
+        from mpi4py import MPI
+
+        result = on_ranks(sys.argv[2])
+        if MPI.COMM_WORLD.rank == 0:
+            print(json.dumps(result))
+    else:
+        main()

@@ -1,0 +1,132 @@
+"""Outputs, checkpoints and replay."""
+
+import os
+import signal
+
+import numpy as np
+import pytest
+
+import mpigc
+from mpigc.record.checkpoint import checkpoint_path
+from mpigc.training.journal import Journal
+
+BATCHES = {"optimizer.batch_size": 4, "optimizer.learning_rate": 0.01, "rounds": 30}
+LATE = {"stragglers.kind": "exponential", "code.kind": "graph", "server.timeout": "auto"}
+JOBS = {
+    "memory": LATE | {"compression.kind": "maxpool", "optimizer.momentum": 0.5},
+    "ef21": LATE
+    | {"compression": {"kind": "topk", "ratio": 0.2, "feedback": "ef21", "downlink": "compressed"}},
+    "adamw": LATE | {"compression": {"kind": "randk", "ratio": 0.3}, "optimizer.kind": "adamw"},
+    "collective": {"mode": "collective", "compression.kind": "maxpool", "optimizer.momentum": 0.5},
+    "collective-ef21": {"mode": "collective", "compression": {"kind": "topk", "feedback": "ef21"}},
+    "gossip": {"mode": "gossip", "compression.kind": "randpool", "optimizer.momentum": 0.5},
+}
+
+
+def assert_same_record(run, other, ignored=()):
+    for table in ("rounds", "evaluations"):
+        ours, theirs = getattr(run, table), getattr(other, table)
+        for name in (ours.keys() | theirs.keys()) - set(ignored):
+            np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
+
+
+@pytest.fixture
+def signal_after(monkeypatch):
+    def arm(rounds):
+        add_round = Journal.add_round
+
+        def add_and_signal(self, rounds_done, *rest):
+            add_round(self, rounds_done, *rest)
+            if rounds_done == rounds:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        monkeypatch.setattr(Journal, "add_round", add_and_signal)
+
+    return arm
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_an_interrupted_run_resumes_bit_for_bit(train, assert_same_model, signal_after, name):
+    whole = train(BATCHES, JOBS[name])
+    signal_after(13)
+    stopped = train(BATCHES, JOBS[name], output="parts.h5")
+    assert (stopped.status, stopped.rounds.rows) == ("interrupted", 13)
+    resumed = train(BATCHES, JOBS[name], output="parts.h5", resume=True)
+    assert resumed.status == "finished"
+    assert_same_model(resumed, whole)
+    assert_same_record(resumed, whole)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("name", ["memory", "ef21", "collective", "gossip"])
+def test_a_checkpoint_moves_between_rank_counts(train, assert_same_model, name):
+    train(BATCHES, JOBS[name], {"rounds": 10}, output="parts.h5", ranks=3)
+    train(BATCHES, JOBS[name], {"rounds": 20}, output="parts.h5", resume=True)
+    resumed = train(BATCHES, JOBS[name], output="parts.h5", resume=True, ranks=2)
+    assert_same_model(resumed, train(BATCHES, JOBS[name]))
+    assert resumed.rounds["round"].tolist() == list(range(1, 31))
+
+
+def test_a_crash_goes_back_to_the_last_checkpoint(train, assert_same_model, monkeypatch):
+    changes = BATCHES | JOBS["memory"] | {"checkpoint_every": 7}
+    whole, add_round = train(changes), Journal.add_round
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Journal, "add_round", lambda *given: add_round(*given) or 1 / (given[1] - 19))
+        train(changes, output="parts.h5")
+    resumed = train(changes, output="parts.h5", resume=True)
+    assert [event[:2] for event in resumed.events] == [(14, "resumed")]
+    assert_same_model(resumed, whole)
+    assert_same_record(resumed, whole)
+
+
+def test_an_output_is_never_replaced_unasked(train):
+    path = train(output="run.h5", resume=True).path
+    before = path.read_bytes()
+    with pytest.raises(mpigc.InputError, match=r"exists already.*--resume.*--overwrite"):
+        train(output="run.h5")
+    train(output="run.h5", resume=True)
+    assert path.read_bytes() == before
+    assert train({"rounds": 3}, output="run.h5", overwrite=True).rounds.rows == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"optimizer.learning_rate": 0.02}, "optimizer.learning_rate was 0.05 and is now 0.02"),
+        ({"workers": 6}, "workers was 12 and is now 6"),
+        ({"rounds": 5}, "has done 20 rounds"),
+    ],
+)
+def test_an_incompatible_job_is_not_resumed(train, change, message):
+    path = train(output="run.h5").path
+    before = path.read_bytes()
+    with pytest.raises(mpigc.InputError, match=message):
+        train(change, output="run.h5", resume=True)
+    assert path.read_bytes() == before
+
+
+def test_data_may_move_but_not_change(train, regression, tmp_path):
+    path, (x, y) = train(output="run.h5").path, regression
+    (tmp_path / "rows.npz").rename(tmp_path / "moved.npz")
+    np.savez(tmp_path / "rows.npz", x=x, y=y + 1)
+    with pytest.raises(mpigc.InputError, match="is not what it was trained on"):
+        train({"rounds": 25}, output="run.h5", resume=True)
+    with pytest.raises(mpigc.InputError, match="is not what it was trained on"):
+        mpigc.replay(path, tmp_path / "again.h5")
+    moved = {"rounds": 25, "data.source": str(tmp_path / "moved.npz")}
+    assert train(moved, output="run.h5", resume=True).rounds.rows == 25
+
+
+def test_a_finished_run_without_its_checkpoint_is_kept(train):
+    checkpoint_path(train(output="run.h5").path).unlink()
+    with pytest.raises(mpigc.InputError, match="is missing"):
+        train({"rounds": 25}, output="run.h5", resume=True)
+
+
+def test_a_replay_ends_where_the_run_did(train, assert_same_model, signal_after, tmp_path):
+    signal_after(13)
+    real = {"clock": "real", "stragglers.delay": 0.002, "optimizer.schedule": "cosine"}
+    stopped = train(BATCHES, JOBS["memory"], real)
+    replayed = mpigc.replay(stopped, tmp_path / "again.h5", progress=False)
+    assert_same_model(replayed, stopped)
+    assert replayed.job.clock == "virtual"
