@@ -41,12 +41,17 @@ def thread_count() -> int:
     return _threads
 
 
+def useful_threads(entries: int) -> int:
+    """Return how many threads one pass over this many array entries can keep busy."""
+    return max(1, min(_threads, entries // ENTRIES_PER_THREAD))
+
+
 def spread(function: Callable[..., Any], units: int, entries: int, *arguments: Any) -> list[Any]:
     """Call `function(first, last, *arguments)` on consecutive parts of `range(units)`.
 
     There is a part for each thread that `entries` array entries of work can keep busy.
     """
-    if _threads == 1 or (parts := min(_threads, units, entries // ENTRIES_PER_THREAD)) <= 1:
+    if _threads == 1 or (parts := min(units, useful_threads(entries))) <= 1:
         return [function(0, units, *arguments)]
     own, *others = pairwise(units * part // parts for part in range(parts + 1))
     futures = [_pool(_threads - 1).submit(function, *span, *arguments) for span in others]

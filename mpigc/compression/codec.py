@@ -6,11 +6,13 @@ belong, each padded to 8 bytes. A vector that is not finite has NaN for every va
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mpigc.compression.flow import (
+    BASE,
     KEPT,
     PAYLOAD,
     RUN,
@@ -19,7 +21,7 @@ from mpigc.compression.flow import (
     entry_address,
     find_nonfinite,
     keep_all,
-    mix,
+    mix_run,
     row_addresses,
     start_flow,
     tensor_addresses,
@@ -74,6 +76,15 @@ class Codec(ABC):
         self.select(flow, self.one)
         return finite
 
+    def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
+        """Return the payload of one contiguous vector, with memory in `residual` if given."""
+        out = np.empty((1, self.nbytes), np.uint8)
+        flow = self.flow_of_rows(vector[None], np.array([key], np.uint64), out)
+        if residual is not None:
+            flow[0, BASE] = flow[0, KEPT] = checked_address(residual, vector.shape, vector.dtype)
+        self.select(self.screen(flow, out)[0], self.one)
+        return out[0]
+
     def add(
         self, target: np.ndarray, payloads: np.ndarray, rows: np.ndarray, weights: np.ndarray
     ) -> None:
@@ -102,8 +113,13 @@ class Codec(ABC):
     def flow_of_tensors(
         self, tensors: Sequence[np.ndarray | None], key: int, out: np.ndarray
     ) -> np.ndarray:
-        sources = tensor_addresses(tensors, self.layout)
+        sources = tensor_addresses(tensors, self.layout, self._zeros)
         return self._flow(sources, 0, 0, np.array([key], np.uint64), out)
+
+    @cached_property
+    def _zeros(self) -> np.ndarray:
+        """What an unused tensor is read from. Pages that are never written take no memory."""
+        return np.zeros(np.diff(self.layout.offsets).max(initial=0), self.layout.dtype)
 
     def _flow(
         self, sources: np.ndarray, first: int, stride: int, keys: np.ndarray, out: np.ndarray
@@ -154,7 +170,7 @@ class DenseCodec(Codec):
 def _send_all(first: int, last: int, flow: np.ndarray, factor: Any, runs: np.ndarray) -> None:
     for unit in range(first, last):
         row, run = flow[unit // len(runs)], runs[unit % len(runs)]
-        mix(row, factor, run[0], run[1], run[2], entry_address(row[PAYLOAD], run[1], factor))
+        mix_run(row, factor, run, row[PAYLOAD])
         if row[KEPT]:
             kept = pointer(row[KEPT], factor)
             for index in range(run[1], run[1] + run[2]):

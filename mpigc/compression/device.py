@@ -14,10 +14,11 @@ from torch import Tensor
 
 from mpigc.compression.codec import Codec
 from mpigc.compression.feedback import check_state, state_names
-from mpigc.compression.pooling import Grid, MaxPoolCodec
+from mpigc.compression.maxpool import MaxPoolCodec
 from mpigc.compression.positions import write_positions
 from mpigc.compression.sparse import RandomCodec, SparseCodec
 from mpigc.compression.topk import TopKCodec
+from mpigc.compression.windows import Grid
 from mpigc.errors import InputError
 
 _LARGEST_BFLOAT16 = torch.finfo(torch.bfloat16).max
@@ -76,11 +77,10 @@ class DeviceEncoder:
         codec: Codec | None = None,
     ) -> bool:
         # One launch to join them costs a device less than one launch for each tensor at each step.
+        spans = pairwise(self.codec.layout.offsets)
         pieces = [
             self._zero.expand(stop - start) if tensor is None else tensor.reshape(stop - start)
-            for tensor, (start, stop) in zip(
-                tensors, pairwise(self.codec.layout.offsets), strict=True
-            )
+            for tensor, (start, stop) in zip(tensors, spans, strict=True)
         ]
         return self._encode(stream, torch.cat(pieces), key, out, codec or self.codec)
 

@@ -6,9 +6,9 @@ Every form of feedback is `work = source + factor · base`, followed by a select
     EF21        base is the estimate h, factor −1, and nothing is kept
     momentum    base is the velocity, factor β, and all of it is kept
 
-A *flow* is an int64 table with a row for each vector, and the columns below. They hold addresses,
-with 0 for none. So one compiled kernel reads rows of any stride, read-only arrays and separate
-tensors, without a copy. An array's shape is checked where its address is taken.
+A *flow* is an int64 table with a row for each vector, and the columns below. They hold addresses
+(BASE and KEPT are 0 for none). So one compiled kernel reads rows of any stride, read-only arrays
+and separate tensors, without a copy. An array's shape is checked where its address is taken.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,18 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from mpigc.compression.machine import LANES, if_above, largest, magnitude, magnitudes, pointer
+from mpigc.compression.machine import (
+    LANES,
+    if_above,
+    largest,
+    load,
+    magnitude,
+    magnitudes,
+    pointer,
+    prefetch,
+    saturated_sum,
+    store,
+)
 from mpigc.jit import kernel
 from mpigc.layout import Layout
 
@@ -25,7 +36,9 @@ PAYLOAD, KEY, BASE, KEPT, SOURCES = range(5)  # then one source for each tensor
 
 RUN = 2048  # entries that are handled at a time, so that they stay in the first-level cache
 
+# Parts of kernels. A `stage` is left as a call, so that its loop has all the registers to itself.
 inner = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
+stage = register_jitable(error_model="numpy", _nrt=False)
 
 
 @kernel()
@@ -81,14 +94,16 @@ def start_flow(
     return flow
 
 
-def tensor_addresses(tensors: Sequence[np.ndarray | None], layout: Layout) -> np.ndarray:
+def tensor_addresses(
+    tensors: Sequence[np.ndarray | None], layout: Layout, zeros: np.ndarray
+) -> np.ndarray:
     """Return, for each tensor, where the flat vector would start if the tensor were part of it."""
     addresses = []
     for tensor, shape, offset in zip(
         tensors, layout.shapes.values(), layout.offsets[:-1], strict=True
     ):
         if tensor is None:
-            addresses.append(0)
+            addresses.append(address_of(zeros) - offset * zeros.itemsize)
         elif tensor.shape == shape and tensor.dtype == layout.dtype and tensor.flags.c_contiguous:
             addresses.append(address_of(tensor.ravel()) - offset * tensor.itemsize)
         else:
@@ -113,47 +128,60 @@ def entry_address(address: int, index: int, like: Any) -> int:
 
 
 @inner
-def _saturate(number: Any) -> Any:
-    """Finite terms may have an infinite sum, which would stay in a residual for good."""
-    limit = np.finfo(number).max
-    number = limit if number > limit else number
-    return -limit if number < -limit else number
+def terms_of(row: Any, factor: Any, tensor: int) -> tuple[Any, Any, Any]:
+    """Return (source, factor, base) for a tensor. No base is 0 times the source."""
+    source = pointer(row[SOURCES + tensor], factor)
+    if row[BASE]:
+        return source, factor, pointer(row[BASE], factor)
+    return source, factor - factor, source
 
 
 @inner
-def work_entry(row: Any, factor: Any, tensor: int, index: int) -> Any:
-    """Return one entry of `work`, and store nothing."""
-    source = row[SOURCES + tensor]
-    work = pointer(source, factor)[index] if source else factor - factor
-    return _saturate(work + factor * pointer(row[BASE], factor)[index]) if row[BASE] else work
+def mix(terms: Any, index: int, count: int, work: Any, place: int) -> Any:
+    """Write up to 16 entries, from `index` on, to `work[place:]`. Return their magnitudes.
+
+    The sum saturates: finite terms may overflow, and an infinity would stay in a residual for good.
+    """
+    source, factor, base = terms
+    mixed = saturated_sum(load(source, index, count), factor, load(base, index, count))
+    store(work, place, count, mixed)
+    return magnitudes(mixed)
 
 
-@register_jitable(error_model="numpy", _nrt=False)
-def mix(row: Any, factor: Any, tensor: int, start: int, count: int, into: int) -> None:
-    """Write `count` entries of `work`, from `start` on, to the address `into`."""
-    source = pointer(entry_address(row[SOURCES + tensor], start, factor), factor)
-    base_address = entry_address(row[BASE], start, factor)
-    base, work = pointer(base_address, factor), pointer(into, factor)
-    if not row[SOURCES + tensor]:
-        for index in range(count):
-            work[index] = factor * base[index] if row[BASE] else factor - factor
-    elif not row[BASE]:
-        for index in range(count):
-            work[index] = source[index]
-    elif base_address == into:  # LLVM would see the overlap in the last loop, and not vectorise
-        for index in range(count):
-            work[index] = _saturate(source[index] + factor * work[index])
-    else:
-        for index in range(count):
-            work[index] = _saturate(source[index] + factor * base[index])
+@inner
+def look_ahead(terms: Any, index: int) -> None:
+    prefetch(terms[0], index)
+    prefetch(terms[2], index)
+
+
+@inner
+def work_entry(terms: Any, index: int) -> Any:
+    """Return the one entry that `mix` would write."""
+    source, factor, base = terms
+    limit = np.finfo(factor).max
+    return max(-limit, min(source[index] + factor * base[index], limit))
+
+
+@inner
+def mix_span(terms: Any, start: int, count: int, work: Any, place: int) -> None:
+    whole = count & -LANES
+    for done in range(0, whole, LANES):
+        mix(terms, start + done, LANES, work, place + done)
+    mix(terms, start + whole, count - whole, work, place + whole)
+
+
+@inner
+def mix_run(row: Any, factor: Any, run: Any, address: int) -> None:
+    """Write one run of `work` to its place in the vector at `address`."""
+    mix_span(terms_of(row, factor, run[0]), run[1], run[2], pointer(address, factor), run[1])
 
 
 @kernel()
 def keep_all(first: int, last: int, flow: np.ndarray, factor: Any, runs: np.ndarray) -> None:
     """Write the whole of `work` to KEPT."""
     for unit in range(first, last):
-        row, run = flow[unit // len(runs)], runs[unit % len(runs)]
-        mix(row, factor, run[0], run[1], run[2], entry_address(row[KEPT], run[1], factor))
+        row = flow[unit // len(runs)]
+        mix_run(row, factor, runs[unit % len(runs)], row[KEPT])
 
 
 @kernel()
@@ -165,18 +193,18 @@ def find_nonfinite(
     # Backwards, so that the pass which follows starts on what is still in the cache.
     for unit in range(last - 1, first - 1, -1):
         number, run = unit // len(runs), runs[unit % len(runs)]
-        address = flow[number, SOURCES + run[0]]
-        if address and not _all_finite(pointer(address, like), run[1], run[2]):
+        if not all_finite(pointer(flow[number, SOURCES + run[0]], like), run[1], run[2]):
             finite[number] = False
             found = True
     return found
 
 
 @inner
-def _all_finite(floats: Any, start: int, count: int) -> bool:
-    best = magnitudes(floats, start, count % LANES)
+def all_finite(floats: Any, start: int, count: int) -> bool:
+    best = magnitudes(load(floats, start, count % LANES))
     for index in range(start + count % LANES, start + count, LANES):
-        new = magnitudes(floats, index, LANES)
+        prefetch(floats, index - RUN)
+        new = magnitudes(load(floats, index, LANES))
         best = if_above(new, best, new, best)
     return largest(best) <= magnitude(np.finfo(floats[start]).max)
 

@@ -6,6 +6,7 @@ are LLVM's portable ones, which it lowers to AVX-512, AVX2 or NEON as the machin
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -20,6 +21,7 @@ class Lanes(types.Type):
     def __init__(self, bits: int) -> None:
         self.bits = bits
         self.vector = ir.VectorType(ir.IntType(bits), LANES)
+        self.suffix = f"v{LANES}i{bits}"
         super().__init__(f"Lanes({bits})")
 
 
@@ -40,11 +42,6 @@ def _repeat(builder: Any, lanes: Lanes, number: Any) -> Any:
     return builder.shuffle_vector(first, first, Lanes(32).vector(None))
 
 
-def _reduce(builder: Any, lanes: Lanes, operation: str, vector: Any) -> Any:
-    name = f"llvm.vector.reduce.{operation}.v{LANES}i{lanes.bits}"
-    return builder.zext(_call(builder, name, lanes.vector.element, vector), ir.IntType(64))
-
-
 @intrinsic
 def pointer(_: Any, address: Any, like: Any) -> Any:
     """Point at `address`, to numbers of the same type as the number `like`."""
@@ -55,25 +52,74 @@ def pointer(_: Any, address: Any, like: Any) -> Any:
     return types.CPointer(like)(types.int64, like), build
 
 
-@intrinsic
-def magnitudes(_: Any, floats: Any, start: Any, count: Any) -> Any:
-    """Load `floats[start:start + count]` without signs, as integers, which order as the floats do.
+def _span(builder: Any, lanes: Lanes, numbers: Any, start: Any, count: Any) -> tuple[Any, ...]:
+    """Return the address, alignment and mask of a load or store. A constant full mask is free."""
+    address = builder.bitcast(builder.gep(numbers, [start]), lanes.vector.as_pointer())
+    order = Lanes(32).vector(list(range(LANES)))
+    mask = builder.icmp_signed("<", order, _repeat(builder, Lanes(32), count))
+    return address, cgutils.int32_t(1), mask
 
-    Lanes past `count` are zero, and their memory is not touched.
-    """
-    lanes = Lanes(floats.dtype.bitwidth)
+
+@intrinsic
+def load(_: Any, numbers: Any, start: Any, count: Any) -> Any:
+    """Load the bits of up to 16 numbers. Lanes past `count` are zero, and touch no memory."""
+    lanes = Lanes(numbers.dtype.bitwidth)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        floats, start, count = arguments
-        where = builder.bitcast(builder.gep(floats, [start]), lanes.vector.as_pointer())
-        order = Lanes(32).vector(list(range(LANES)))
-        wanted = builder.icmp_signed("<", order, _repeat(builder, Lanes(32), count))
-        name = f"llvm.masked.load.v{LANES}i{lanes.bits}.p0"
-        alignment, zeros = cgutils.int32_t(1), lanes.vector(None)
-        bits = _call(builder, name, lanes.vector, where, alignment, wanted, zeros)
-        return builder.and_(bits, lanes.vector([(1 << lanes.bits - 1) - 1] * LANES))
+        name, span = f"llvm.masked.load.{lanes.suffix}.p0", _span(builder, lanes, *arguments)
+        return _call(builder, name, lanes.vector, *span, lanes.vector(None))
 
-    return lanes(floats, types.int64, types.int64), build
+    return lanes(numbers, types.int64, types.int64), build
+
+
+@intrinsic
+def store(_: Any, numbers: Any, start: Any, count: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name, span = f"llvm.masked.store.{lanes.suffix}.p0", _span(builder, lanes, *arguments[:3])
+        _call(builder, name, ir.VoidType(), arguments[3], *span)
+
+    return types.void(numbers, types.int64, types.int64, lanes), build
+
+
+@intrinsic
+def prefetch(_: Any, numbers: Any, index: Any) -> Any:
+    """Ask for `numbers[index]` to be brought into the cache. Any index is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        read_into_second_level = map(cgutils.int32_t, (0, 2, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *read_into_second_level)
+
+    return types.void(numbers, types.int64), build
+
+
+@intrinsic
+def saturated_sum(_: Any, left: Any, factor: Any, right: Any) -> Any:
+    """Return `left + factor * right` in floats, with the largest finite one for an overflow."""
+    limit = float(np.finfo(factor.name).max)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scale = _repeat(builder, left, builder.bitcast(arguments[1], left.vector.element))
+        floats = ir.VectorType(arguments[1].type, LANES)
+        first, scale, second = (
+            builder.bitcast(bits, floats) for bits in (arguments[0], scale, arguments[2])
+        )
+        total = builder.fadd(first, builder.fmul(scale, second))
+        for within, bound in (("<", floats([limit] * LANES)), (">", floats([-limit] * LANES))):
+            total = builder.select(builder.fcmp_ordered(within, total, bound), total, bound)
+        return builder.bitcast(total, left.vector)
+
+    return left(left, factor, left), build
+
+
+@intrinsic
+def magnitudes(_: Any, lanes: Any) -> Any:
+    """Clear the signs of floats. What is left orders as integers just as it does as floats."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.and_(arguments[0], lanes.vector([(1 << lanes.bits - 1) - 1] * LANES))
+
+    return lanes(lanes), build
 
 
 @intrinsic
@@ -120,7 +166,8 @@ def bits_at_least(_: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def largest(_: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _reduce(builder, lanes, "umax", arguments[0])
+        name = f"llvm.vector.reduce.umax.{lanes.suffix}"
+        return builder.zext(_call(builder, name, lanes.vector.element, *arguments), ir.IntType(64))
 
     return types.int64(lanes), build
 
@@ -128,14 +175,23 @@ def largest(_: Any, lanes: Any) -> Any:
 @intrinsic
 def smallest(_: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _reduce(builder, lanes, "umin", arguments[0])
+        name = f"llvm.vector.reduce.umin.{lanes.suffix}"
+        return builder.zext(_call(builder, name, lanes.vector.element, *arguments), ir.IntType(64))
 
     return types.int64(lanes), build
 
 
 @intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), build
+
+
+@intrinsic
 def magnitude(_: Any, number: Any) -> Any:
-    """Return what `magnitudes` would load for one float."""
+    """Return what `magnitudes` gives for one float."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         integer = ir.IntType(number.bitwidth)

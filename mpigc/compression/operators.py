@@ -2,8 +2,9 @@
 
 import secrets
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,8 @@ from numpy.typing import ArrayLike
 from mpigc import plugins
 from mpigc.compression.codec import FLOATS, Codec, DenseCodec
 from mpigc.compression.custom import Compressor, CustomCodec
-from mpigc.compression.flow import BASE, KEPT, address_of
-from mpigc.compression.pooling import MaxPoolCodec, RandPoolCodec
-from mpigc.compression.quotas import RandKCodec
+from mpigc.compression.maxpool import MaxPoolCodec
+from mpigc.compression.sampling import RandKCodec, RandPoolCodec
 from mpigc.compression.topk import TopKCodec
 from mpigc.errors import InputError
 from mpigc.job.compression import LARGEST_STRIDE, CompressionTable
@@ -21,7 +21,8 @@ from mpigc.layout import Layout
 from mpigc.randomness import derive_key
 
 
-class Payload(NamedTuple):
+@dataclass(slots=True)
+class Payload:
     """One compressed array. `buffer` is all that a sender would transmit."""
 
     codec: Codec
@@ -63,15 +64,6 @@ def _as_floats(array: ArrayLike) -> np.ndarray:
     return array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else float)
 
 
-def _compress(codec: Codec, array: np.ndarray, key: int, residual: int = 0) -> Payload:
-    """Compress one array, with the residual at an address if there is one."""
-    out = np.empty((1, codec.nbytes), np.uint8)
-    flow = codec.flow_of_rows(array.reshape(1, -1), np.array([key], np.uint64), out)
-    flow[0, BASE] = flow[0, KEPT] = residual
-    codec.select(codec.screen(flow, out)[0], codec.one)
-    return Payload(codec, out[0])
-
-
 class Sparsifier(ABC):
     """A built-in `Compressor`. It also has a codec that takes all of a model's tensors at once."""
 
@@ -88,14 +80,17 @@ class Sparsifier(ABC):
     def compress(self, array: ArrayLike) -> Payload:
         """Compress an array of any shape. The random operators draw anew at each call."""
         array = _as_floats(array)
-        return _compress(self._codec_of(array.shape, array.dtype), array, self.keys.draw())
+        codec = self._codec_of(array.shape, array.dtype)
+        return Payload(codec, codec.compress(array.ravel(), self.keys.draw(), None))
 
     def nbytes(self, shape: tuple[int, ...], dtype: np.dtype) -> int:
         return self._codec_of(shape, dtype).nbytes
 
     def encode(self, tensor: np.ndarray, key: int) -> bytes:
         tensor = _as_floats(tensor)
-        return _compress(self._codec_of(tensor.shape, tensor.dtype), tensor, key).buffer.tobytes()
+        return (
+            self._codec_of(tensor.shape, tensor.dtype).compress(tensor.ravel(), key, None).tobytes()
+        )
 
     def decode(self, encoded: bytes, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return Payload(self._codec_of(shape, dtype), np.frombuffer(encoded, np.uint8)).to_dense()
@@ -169,26 +164,37 @@ class RandK(_ByRatio):
 class ErrorFeedback:
     """Add what earlier calls left unsent: `array + old residual == sent + new residual`."""
 
+    _codec: Codec
+
     def __init__(self, compressor: Compressor) -> None:
         self.compressor = compressor
         self.residual: Any = None  # an array from the first call on, which later calls update
-        self._codec: Codec | None = None
+        self._bound: np.ndarray | None = None
         self._keys = compressor.keys if isinstance(compressor, Sparsifier) else _Keys(None)
 
     def compress(self, array: ArrayLike) -> Payload:
-        array = _as_floats(array)
-        if self.residual is None:
-            self.residual = np.zeros_like(array)
-            self._codec = None
-        if array.shape != self.residual.shape:
+        array, bound = _as_floats(array), self._bound
+        if (
+            bound is None
+            or bound is not self.residual
+            or (bound.shape, bound.dtype) != (array.shape, array.dtype)
+        ):
+            self._bind(array)
+        codec = self._codec
+        return Payload(
+            codec, codec.compress(array.ravel(), self._keys.draw(), self.residual.ravel())
+        )
+
+    def _bind(self, array: np.ndarray) -> None:
+        """Start a residual, or take a copy of the one that the user has set."""
+        residual = np.zeros_like(array) if self.residual is None else self.residual
+        if np.shape(residual) != array.shape:
             raise InputError(
-                f"The residual has shape {self.residual.shape}, and this array {array.shape}. "
+                f"The residual has shape {np.shape(residual)}, and this array {array.shape}. "
                 "Use one ErrorFeedback for each tensor."
             )
-        self.residual = np.asarray(self.residual, array.dtype, order="C")
-        if self._codec is None or self._codec.layout.dtype != array.dtype:
-            self._codec = codec_for(self.compressor, Layout({"array": array.shape}, array.dtype))
-        return _compress(self._codec, array, self._keys.draw(), address_of(self.residual.ravel()))
+        self._codec = codec_for(self.compressor, Layout({"array": array.shape}, array.dtype))
+        self._bound = self.residual = np.array(residual, array.dtype, order="C")
 
 
 def codec_for(compressor: Compressor | None, layout: Layout, scope: str = "tensor") -> Codec:

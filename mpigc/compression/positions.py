@@ -39,7 +39,8 @@ def write_positions(address: int, size: int, indices: np.ndarray) -> None:
     lows, highs = pointer(address, size), pointer(address + 8 * low_words, size)
     pending = filled = word = 0
     marks = marked_word = 0
-    for entry, index in enumerate(indices):
+    for entry in range(len(indices)):
+        index = np.int64(indices[entry])
         low = index & ((1 << low_bits) - 1)
         pending |= low << filled
         filled += low_bits

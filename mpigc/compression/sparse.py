@@ -1,21 +1,17 @@
 """What the four sparsifiers share: a payload is values, and a way to find their indices."""
 
+import math
 from abc import abstractmethod
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from mpigc.compression.codec import Codec
-from mpigc.compression.flow import (
-    KEPT,
-    KEY,
-    PAYLOAD,
-    send_value,
-    sent_value,
-    work_entry,
-)
+from mpigc.compression.flow import KEPT, KEY, PAYLOAD, send_value, sent_value, terms_of, work_entry
 from mpigc.compression.machine import pointer
 from mpigc.jit import kernel
+from mpigc.layout import Layout
 
 _INDICES_AT_ONCE = 1 << 15  # many small payloads share a call, and their indices stay in cache
 
@@ -70,6 +66,17 @@ class RandomCodec(SparseCodec):
             _send_drawn(flow[part], factor, offsets, indices, self.value_bytes, self.half)
 
 
+def quotas(layout: Layout, ratio: float, scope: str) -> np.ndarray:
+    """Return rows of (start, stop, entries to keep): one for each tensor, or one for the model."""
+    bounds = layout.offsets if scope == "tensor" else [0, layout.size]
+    rows = [
+        (start, stop, max(1, math.ceil(round(ratio * (stop - start), 6))))  # 0.07 · 100 is not 7
+        for start, stop in pairwise(bounds)
+        if start < stop
+    ]
+    return np.array(rows, np.int64).reshape(-1, 3)
+
+
 @kernel()
 def _scatter(
     targets: np.ndarray,
@@ -113,4 +120,5 @@ def _send_drawn(
             else:
                 while index >= offsets[tensor + 1]:
                     tensor += 1
-                send_value(row[PAYLOAD], entry, work_entry(row, factor, tensor, index), half)
+                value = work_entry(terms_of(row, factor, tensor), index)
+                send_value(row[PAYLOAD], entry, value, half)

@@ -1,26 +1,26 @@
-"""How many entries Top-K and Rand-K keep of each tensor, and Rand-K itself."""
-
-import math
-from itertools import pairwise
+"""RandPool and Rand-K. The receiver draws the indices again from the key, so none are sent."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from mpigc.compression.sparse import RandomCodec
+from mpigc.compression.sparse import RandomCodec, quotas
+from mpigc.compression.windows import cut_into_tiles
 from mpigc.jit import kernel
 from mpigc.layout import Layout
 from mpigc.randomness import random_bits
 
 
-def quotas(layout: Layout, ratio: float, scope: str) -> np.ndarray:
-    """Return rows of (start, stop, entries to keep): one for each tensor, or one for the model."""
-    bounds = layout.offsets if scope == "tensor" else [0, layout.size]
-    rows = [
-        (start, stop, max(1, math.ceil(round(ratio * (stop - start), 6))))  # 0.07 · 100 is not 7
-        for start, stop in pairwise(bounds)
-        if start < stop
-    ]
-    return np.array(rows, np.int64).reshape(-1, 3)
+class RandPoolCodec(RandomCodec):
+    """An entry drawn uniformly from each window."""
+
+    def __init__(self, layout: Layout, stride: int, half: bool = False) -> None:
+        self.tiles, entries = cut_into_tiles(layout, stride)
+        super().__init__(layout, entries, 8, half)
+
+    def draw(self, keys: np.ndarray) -> np.ndarray:
+        indices = np.empty((len(keys), self.entries), np.int64)
+        _draw_pooled(keys, self.tiles, indices)
+        return indices
 
 
 class RandKCodec(RandomCodec):
@@ -59,3 +59,17 @@ def _draw_subsets(
                 indices[number, entry] = 64 * word + trailing_zeros(marks)
                 marks &= marks - 1
                 entry += 1
+
+
+@kernel()
+def _draw_pooled(keys: np.ndarray, tiles: np.ndarray, indices: np.ndarray) -> None:
+    for number, key in enumerate(keys):
+        for tile in tiles:
+            entry = tile.entry
+            for top in range(0, tile.rows, tile.height):
+                for left in range(0, tile.columns, tile.width):
+                    bits = np.int64(random_bits(key, np.uint64(entry)))
+                    down = (bits >> 32 & 0xFFFFFFFF) * min(tile.height, tile.rows - top) >> 32
+                    across = (bits & 0xFFFFFFFF) * min(tile.width, tile.columns - left) >> 32
+                    indices[number, entry] = tile.start + (top + down) * tile.pitch + left + across
+                    entry += 1
