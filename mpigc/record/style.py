@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from mpigc.errors import InputError
 
@@ -31,7 +31,7 @@ _SETTINGS: dict[str, Any] = {
     "axes.edgecolor": "#555555",
     "axes.grid": True,
     "axes.linewidth": 0.7,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLORS),
+    "axes.prop_cycle": cycler(color=COLORS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",

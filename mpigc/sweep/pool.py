@@ -27,11 +27,12 @@ _EXIT_SECONDS = 10
 class Child:
     def __init__(self, one_thread: bool) -> None:
         self._socket, theirs = socket.socketpair()
-        paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        environment.update(_ONE_THREAD if one_thread else {})
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "mpigc.sweep.child", str(theirs.fileno())],
-                env=os.environ | paths | (_ONE_THREAD if one_thread else {}),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C reaches the sweep alone, which passes it on once

@@ -84,6 +84,7 @@ def test_seeds_fold_into_a_mean_and_a_band(record, tmp_path):
     ]
 
 
+@pytest.mark.filterwarnings("error")
 def test_unfinished_runs_and_repeats_stand_alone(record, tmp_path, capsys):
     record("a", {"seed": 1})
     record("b", {"seed": 2})
@@ -99,6 +100,7 @@ def test_unfinished_runs_and_repeats_stand_alone(record, tmp_path, capsys):
     report.print()
     assert "c.h5 failed: It diverged." in capsys.readouterr().out
     assert legend_of(report.figure()) == ["seeds 1 2", "seed 3 (failed)", "seed 4 (running)"]
+    assert "It diverged." in Page(report.html()).text
     repeats = [tmp_path / "a.h5", record("again/a", {"seed": 1})]
     assert [row["run"] for row in table_of(repeats, tmp_path)] == ["a", "again/a"]
 
@@ -184,7 +186,7 @@ def test_a_gossip_report_shows_consensus_the_averaged_model_and_the_channel(reco
 def test_the_straggler_map_averages_cells_of_a_large_run(record, monkeypatch):
     run = Run(record("a", {"workers": 5}, rounds=11))
     unused = ~run.rounds["responded"]
-    (axes,) = Report(run, panels=["stragglers"]).figure().axes
+    (axes,) = Report(run, panels=["stragglers:1"]).figure().axes
     assert np.array_equal(axes.images[0].get_array(), unused.T)
     monkeypatch.setattr(charts, "_MAP_CELLS", (4, 3))
     monkeypatch.setattr(charts, "_CELLS_PER_READ", 30)
@@ -233,6 +235,7 @@ def test_folders_and_globs_pass_over_what_is_no_run(record, tmp_path, capsys):
         ({"target": "test_acuracy=0.9"}, "Did you mean 'test_accuracy'"),
         ({"metric": "trainloss"}, "Did you mean 'train_loss'"),
         ({"panels": ["straglers"]}, "Did you mean 'stragglers'"),
+        ({"panels": ["stragglers:2"]}, "row 2 has no straggler map"),
         ({"panels": ["setting"]}, "needs a swept number"),
         ({"panels": ["channel"]}, "needs a gossip run"),
         ({"against": "speed"}, "not a numeric setting"),

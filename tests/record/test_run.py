@@ -108,3 +108,17 @@ def test_a_format_1_run_and_its_checkpoint_still_open_and_resume(tmp_path):
     longer = mpigc.run(job, old.path, ranks=1, resume=True, progress=False)
     assert longer.rounds["round"].tolist() == list(range(1, 11))
     assert [event[:2] for event in longer.events] == [(8, "resumed")]
+
+
+def test_a_pytorch_run_gives_a_state_dict_and_says_how_to_predict(tmp_path, job):
+    torch = pytest.importorskip("torch")
+    trained, fresh = torch.nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3)
+    trained(torch.arange(6.0).reshape(2, 3))
+    writer = RunWriter.create(tmp_path / "a.h5", job.replace({"model.kind": "cnn"}), {}, {})
+    with pytest.raises(InputError, match="holds no model: its status is 'running'"):
+        Run(tmp_path / "a.h5").state_dict()
+    writer.close("finished", {f"model/{k}": v.numpy() for k, v in trained.state_dict().items()})
+    fresh.load_state_dict(Run(tmp_path / "a.h5").state_dict())
+    torch.testing.assert_close(fresh.state_dict(), trained.state_dict(), rtol=0, atol=0)
+    with pytest.raises(InputError, match="load_state_dict"):
+        Run(tmp_path / "a.h5").predict(np.zeros((1, 3)))

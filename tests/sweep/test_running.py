@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 import mpigc
-from mpigc.record import Run
+from mpigc.record import Run, RunWriter
 from mpigc.sweep import plan, run_one, run_sweep
 
 # A data source that notes who read it and when, and misbehaves on request.
@@ -155,5 +155,11 @@ def test_a_stopped_sweep_leaves_only_checkpointed_runs(job, tmp_path, ending):
     assert [Run(path).status for path in paths] == ["interrupted"] * 2
     assert len(list((tmp_path / "job").glob("*.h5*"))) == 4
 
-    done = Run(paths[0]).rounds.rows
-    assert run_one(plan(job | {"rounds": done + 1}, tmp_path / "job"), 0, 1).status == "finished"
+
+def test_an_interrupted_point_is_resumed(job, tmp_path):
+    (point,) = plan(job | {"rounds": 9}, tmp_path)
+    mpigc.run(job, point.path, ranks=1)
+    RunWriter.reopen(point.path, point.job, {}, 6).close("interrupted")
+    run = Run(run_one([point], 0, ranks=1).path)
+    assert (run.status, run.rounds.rows, run.events[0][:2]) == ("finished", 9, (6, "resumed"))
+    assert not (tmp_path / "superseded").exists()

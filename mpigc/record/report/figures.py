@@ -20,6 +20,7 @@ _WITH_METRIC = (*_COSTS, "setting")
 _WITH_LEGEND = (*_COSTS, "decoding-error", "round-times")
 _KINDS = (*_WITH_METRIC, "decoding-error", "round-times", "stragglers", "phases", "channel")
 _MOST_BARS = 10
+_MOST_MAPS = 24
 
 
 class Panel(NamedTuple):
@@ -58,10 +59,11 @@ def default_sections(
 
 
 def named_panels(comparison: Comparison, names: Sequence[str], metric: str | None) -> list[Panel]:
-    """Read names such as `stragglers`, `seconds` and `test_accuracy:bytes`."""
+    """Read names such as `seconds`, `test_accuracy:bytes`, `stragglers` and `stragglers:2`."""
     panels = []
-    for name in names:
-        own_metric, _, kind = name.strip().rpartition(":")
+    for name in map(str.strip, names):
+        is_map = name.partition(":")[0] == "stragglers"
+        own_metric, _, kind = ("stragglers" if is_map else name).rpartition(":")
         if kind not in _KINDS:
             raise InputError(f"--panels: {kind!r} is not a panel. {suggest(kind, _KINDS)}")
         if lack := _lacking(comparison, kind):
@@ -69,8 +71,20 @@ def named_panels(comparison: Comparison, names: Sequence[str], metric: str | Non
         if own_metric:
             comparison.require_metric(own_metric, "--panels")
         chosen = _main_metrics(comparison, own_metric or metric)[0] if kind in _WITH_METRIC else ""
-        panels += _maps(comparison)[:_MOST_BARS] if kind == "stragglers" else [Panel(kind, chosen)]
+        panels += (
+            _named_maps(comparison, name.partition(":")[2]) if is_map else [Panel(kind, chosen)]
+        )
     return panels
+
+
+def _named_maps(comparison: Comparison, row: str) -> list[Panel]:
+    if not row:
+        return _maps(comparison)[:_MOST_MAPS]
+    rows = {id(group): str(number) for number, group in enumerate(comparison.groups, start=1)}
+    maps = {rows[id(panel.group)]: panel for panel in _maps(comparison)}
+    if row not in maps:
+        raise InputError(f"--panels: row {row} has no straggler map. {suggest(row, maps)}")
+    return [maps[row]]
 
 
 def _main_metrics(comparison: Comparison, metric: str | None) -> list[str]:

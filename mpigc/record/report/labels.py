@@ -49,14 +49,11 @@ def _brief_names(keys: list[str]) -> dict[str, str]:
 
 
 def _telling_keys(peers: Sequence[Settings]) -> list[str]:
-    """Leave out what follows from the mode or a table's kind and, in a long label, the rest."""
+    """Leave out what follows from a table's kind and, in a long label, all that adds nothing."""
     keys: list[str] = []
     for key in differing_keys(peers):
-        causes = [cause for cause in keys if cause in ("mode", f"{key.partition('.')[0]}.kind")]
-        if key.endswith(".kind"):
-            causes = []
-        if len(keys) >= _MOST_REDUNDANT_KEYS:
-            causes = keys
+        kind = f"{key.partition('.')[0]}.kind"
+        causes = keys if len(keys) >= _MOST_REDUNDANT_KEYS else [kind] * (kind in keys)
         if _variety(peers, [*causes, key]) > _variety(peers, causes):
             keys.append(key)
     return keys

@@ -55,7 +55,7 @@ def _scaled_looks(
     """Colour by the swept number, and dash by everything else."""
     numbers = comparison.numbers(key)
     scale = colormaps["viridis"](np.linspace(0, 0.92, len(numbers)))
-    colors = dict(zip(map(describe_value, numbers), map(tuple, scale), strict=True))
+    colors: dict[str, Any] = dict(zip(map(describe_value, numbers), map(tuple, scale), strict=True))
     listed = list(colors)[:: -(-len(colors) // _MOST_SCALE_ENTRIES)]
     values = [group.settings.get(key, "unset") for group in comparison.groups]
     words = list(dict.fromkeys(describe_value(value) for value in values if not is_number(value)))

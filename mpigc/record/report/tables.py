@@ -88,7 +88,7 @@ def _to_target(target: Target, time: str) -> list[Measure]:
 
 
 def seeds_reaching(group: Group, target: Target) -> int:
-    return np.count_nonzero(~np.isnan(group.values(lambda h: h.cost_to(target, "rounds"))))
+    return sum(not math.isnan(history.cost_to(target, "rounds")) for history in group.histories)
 
 
 def measures_by_section(comparison: Comparison) -> dict[str, list[Measure]]:
