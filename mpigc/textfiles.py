@@ -35,7 +35,7 @@ _DIGIT_SPACE = re.compile("[\u00a0\u202f']")
 # A comment (but not a cell such as #N/A), or the attributes that NetworkX writes after a link.
 _REMARK = re.compile(r"(^|[ \t])#(?!N/A|[A-Z/0]+[!?]).*| \{.*", re.MULTILINE)
 _EDGE_HEADERS = re.compile(
-    r"source target|src (dst|dest)|from to|u v|i j|tail head|"
+    r"source target|target source|to from|src (dst|dest)|from to|u v|i j|tail head|"
     r"(node|vertex|id)[ _]?[1aiu] (node|vertex|id)[ _]?[2bjv]|(from|source)\w+ (to|target)\w+"
 )
 
@@ -97,10 +97,14 @@ def skip_titles(rows: list[Row]) -> list[Row]:
     """Drop the leading rows of words that do not have the table's width."""
     widths = Counter(len(row.cells) for row in reversed(rows[:SAMPLED_ROWS]))
     width = max(widths, key=widths.__getitem__, default=0)
+    pairs = (row.cells[:2] for row in rows if len(row.cells) == width)
+    names = {cell for pair in pairs for cell in pair if cell and not looks_numeric(cell)}
     for start, (_, cells) in enumerate(rows):
         filled = [cell for cell in cells if cell]
         fits = len(cells) == width and 2 * len(filled) >= width
-        if fits or looks_numeric(filled[0]):
+        # A link between named nodes may lack the weight that the others have.
+        is_link = {len(cells), width} == {2, 3} and not names.isdisjoint(cells[:2])
+        if fits or is_link or looks_numeric(filled[0]):
             return rows[start:]
     return rows
 
@@ -183,6 +187,11 @@ def read_numbers(path: str | Path) -> np.ndarray:
     if len(rows) > 1 and all(math.isnan(parse_number(cell)) for cell in rows[0].cells):
         rows = rows[1:]
     width = len(rows[0].cells)
+    if width > 2 and len(rows) > 1 and rows[0].cells == list(map(str, range(width))):
+        raise InputError(
+            f"{path}, line {rows[0].line}: 0, 1, 2, … may be column numbers. If so, remove the "
+            "line (header=False in pandas). If it is data, write its first value as 0.0."
+        )
     for line, cells in rows:
         if len(cells) != width:
             raise InputError(

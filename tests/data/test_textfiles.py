@@ -26,6 +26,7 @@ def test_numbers(write, text):
         ("1,2\n\n3,x\n", "line 3, column 2: 'x'"),
         ("1,2\n#N/A,3\n", "line 2, column 1"),
         ("1,2\n3,4,5\n6,7,8\n", "line 2: 3 values, but line 1 has 2"),
+        ("0,1,2\n1,0,1\n", "line 1: .* may be column numbers"),
         ("\n", "no rows"),
     ],
 )
@@ -53,6 +54,7 @@ def test_named_edges(write):
     edges = [("New York", "Oslo"), ("Oslo", "10.0.0.1")]
     assert read_edges(write("e.csv", "New York,Oslo\nOslo,10.0.0.1\n")) == edges
     assert read_edges(write("e.csv", "from,to\nNew York,Oslo\nOslo,10.0.0.1\n")) == edges
+    assert read_edges(write("e.txt", "a b\nb c 1\nc d 2\n"))[0] == ("a", "b")
     with pytest.raises(InputError, match="line 3: expected the two nodes"):
         read_edges(write("e.txt", "a b\nb c\nd\n"))
 
