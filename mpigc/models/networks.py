@@ -36,7 +36,9 @@ class CNN(nn.Module):
         self.conv1 = nn.Conv2d(self.images.channels, channels, 5, stride=2, padding=2)
         self.conv2 = nn.Conv2d(channels, 2 * channels, 5, padding=padding)
         self.output = nn.Linear(self._features(torch.zeros(1, *input_shape)).shape[1], outputs)
-        _initialise_for_relu(self)
+        # PyTorch's default weights are too small to train quickly through ReLU without BatchNorm.
+        for convolution in (self.conv1, self.conv2):
+            nn.init.kaiming_normal_(convolution.weight)
 
     def _features(self, images: Tensor) -> Tensor:
         maps = self.conv2(self.conv1(self.images(images)).relu_())
@@ -106,9 +108,9 @@ class BiLSTM(nn.Module):
         self.output = nn.Linear(2 * hidden, outputs)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        lengths = tokens.count_nonzero(dim=1)[:, None]
         positions = torch.arange(tokens.shape[1], device=tokens.device)
-        mirror = torch.where(positions < lengths, lengths - 1 - positions, positions)[..., None]
+        last = (positions * (tokens != 0)).amax(dim=1, keepdim=True)
+        mirror = torch.where(positions <= last, last - positions, positions)[..., None]
         words = self.dropout(self.embedding(tokens))
         before, _ = self.rightward(words)
         after, _ = self.leftward(_reorder(words, mirror))
@@ -117,15 +119,6 @@ class BiLSTM(nn.Module):
 
 def _reorder(sequences: Tensor, order: Tensor) -> Tensor:
     return sequences.gather(1, order.expand_as(sequences))
-
-
-def _initialise_for_relu(network: nn.Module) -> None:
-    """PyTorch's default weights are too small to train quickly without BatchNorm."""
-    for parameter in network.parameters():
-        if parameter.ndim > 1:
-            nn.init.kaiming_normal_(parameter)
-        else:
-            nn.init.zeros_(parameter)
 
 
 NETWORKS = {"cnn": CNN, "resnet20": ResNet20, "bilstm": BiLSTM}

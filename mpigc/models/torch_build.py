@@ -34,7 +34,7 @@ def build_torch_model(
         module = _make_module(table, description, module_options).to(precision)
         if isinstance(loss, nn.Module):
             loss.to(precision)
-        changing = _try_out(table, module, loss, *_trial_batch(table, description, precision))
+        changing = _try_out(table, description, module, loss, _trial_inputs(description, precision))
     if device is not None:
         torch.backends.cudnn.deterministic = True  # all holders of a block must agree
         for part in (module, loss):
@@ -104,21 +104,24 @@ def _check_options(kind: str, options: dict[str, Any]) -> None:
             raise InputError(f"model.options.{name} is {value!r}. Give a positive integer.")
 
 
-def _trial_batch(
-    table: ModelTable, description: Description, precision: torch.dtype
-) -> tuple[Tensor, Tensor]:
+def _trial_inputs(description: Description, precision: torch.dtype) -> Tensor:
     rows = 2 if description.outputs == 3 else 3  # so that nothing broadcasts by accident
-    shape, last_class = (rows, *description.input_shape), description.outputs - 1
-    if description.vocabulary is not None:
-        return torch.full(shape, len(description.vocabulary) - 1), torch.full(shape, last_class)
-    features = torch.rand(shape, dtype=precision)
-    if table.classifies:
-        return features, torch.full((rows,), last_class)
-    return features, torch.rand(rows, description.outputs, dtype=precision)
+    if description.vocabulary is None:
+        return torch.rand(rows, *description.input_shape, dtype=precision)
+    return torch.full((rows, *description.input_shape), len(description.vocabulary) - 1)
+
+
+def _trial_targets(
+    table: ModelTable, description: Description, inputs: Tensor, outputs: Tensor
+) -> Tensor:
+    if not table.classifies:
+        return torch.rand(len(inputs), description.outputs, dtype=outputs.dtype)
+    per_token = description.vocabulary is not None and outputs.ndim == 3
+    return torch.full(inputs.shape[: 1 + per_token], description.outputs - 1)
 
 
 def _try_out(
-    table: ModelTable, module: nn.Module, loss: Loss, inputs: Tensor, targets: Tensor
+    table: ModelTable, description: Description, module: nn.Module, loss: Loss, inputs: Tensor
 ) -> list[str]:
     """Return the buffers that a training pass changes, and leave them as they were."""
     try:
@@ -126,13 +129,16 @@ def _try_out(
             if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
                 module(inputs)
             before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-            value = loss(*labelled(module(inputs), targets, table.classifies))
+            if not torch.is_tensor(outputs := module(inputs)):
+                raise TypeError(f"forward returns {type(outputs).__name__}, not one tensor")
+            targets = _trial_targets(table, description, inputs, outputs)
+            value = loss(*labelled(outputs, targets, table.classifies))
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
         raise InputError(
-            f"model.kind = {table.kind!r} and its loss fail on {inputs.dtype} inputs of shape "
-            f"{tuple(inputs.shape)} with {targets.dtype} targets of shape {tuple(targets.shape)}: "
-            f"{error}\nSize the module from the factory's input_shape and outputs. If a loss of "
-            "your own compares numbers rather than classes, set model.task = 'regression'."
+            f"model.kind = {table.kind!r} or its loss fails on {inputs.dtype} inputs of shape "
+            f"{tuple(inputs.shape)}, with {description.outputs} outputs: {error}\n"
+            "Size the module from the factory's input_shape and outputs. If a loss of your own "
+            "compares numbers rather than classes, set model.task = 'regression'."
         ) from error
     if not torch.is_tensor(value) or value.numel() != 1:
         raise InputError(f"model.loss: {table.loss} must return one tensor: the batch's mean loss.")

@@ -4,18 +4,27 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-PADDING = -100  # the target after a sentence's end; PyTorch's losses skip it by default
+from mpigc.data import PADDING
+from mpigc.errors import InputError
 
 
 def trim_padding(tokens: np.ndarray, tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Drop the columns that no sentence of the batch reaches."""
-    longest = np.count_nonzero(tokens, axis=1).max()
+    reached = ((tokens != 0) | (tags != PADDING)).any(axis=0)
+    longest = np.flatnonzero(reached).max(initial=0) + 1
     return tokens[:, :longest], tags[:, :longest]
 
 
 def labelled(outputs: Tensor, targets: Tensor, classifies: bool) -> tuple[Tensor, Tensor]:
     """Return one row of outputs and targets for each sample, or for each real token."""
-    if classifies and targets.ndim == 2:
+    per_token = classifies and targets.ndim == 2
+    if classifies and per_token != (outputs.ndim == 3):
+        raise InputError(
+            f"The data has a label for each {'token' if per_token else 'sample'}, but the model "
+            f"returns scores of shape {tuple(outputs.shape)}. Set model.kind to a model that "
+            f"returns (samples, {'tokens, ' * per_token}classes)."
+        )
+    if per_token:
         real = targets != PADDING
         return outputs[real], targets[real]
     return outputs, targets

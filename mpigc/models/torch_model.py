@@ -82,9 +82,9 @@ class TorchModel:
             # Results do not depend on these chunks, and smaller ones stay in the cache.
             for rows in chunks(np.arange(len(samples)), -(-self._chunk_rows // 4)):
                 outputs, targets = self._forward(samples, rows)
-                correct = _correct(outputs, targets) if self.table.classifies else 0
-                count = len(targets)
-                totals += (self.loss(outputs, targets).item() * count, correct, count)
+                if count := len(targets):  # a chunk may have no labelled token
+                    correct = _correct(outputs, targets) if self.table.classifies else 0
+                    totals += (self.loss(outputs, targets).item() * count, correct, count)
         for part, training in self._modes:
             part.training = training
         return totals
@@ -118,7 +118,7 @@ class TorchModel:
         if len(rows) <= self._chunk_rows:
             self.loss(*self._forward(samples, *chunks(rows, len(rows)))).backward()
         else:
-            gradient /= self._accumulate(samples, rows)
+            gradient /= max(1, self._accumulate(samples, rows))
         if self.table.l2:
             for span in decayed_spans(self.parameters):
                 gradient[span].add_(state[span], alpha=self.table.l2)

@@ -131,6 +131,9 @@ class DistributedOptimizer(Optimizer):
     def _communicate(self) -> bool:
         """Exchange gradients and buffers. Return whether all ranks' gradients were finite."""
         exchange = self._current_exchange()
+        for parameter in self._parameters():
+            if not parameter.requires_grad:
+                parameter.grad = None  # frozen since `backward`: this is one rank's gradient
         key = derive_key(self._seed, "wrapper", self.steps, ranks.rank())
         finite = exchange.run(key, compress=self.steps >= self.warmup_steps)
         self._buffers.average()

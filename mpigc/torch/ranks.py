@@ -101,6 +101,8 @@ def _fail(error: BaseException) -> None:
 
 
 def _leave() -> None:
+    if sys.modules["mpi4py.MPI"].Is_finalized():  # by the script itself
+        return
     try:
         meet(Meeting.EXIT)
     except TrainingError as error:

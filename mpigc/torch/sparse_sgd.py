@@ -14,6 +14,7 @@ def can_step_sparsely(optimizer: torch.optim.Optimizer, exchange: Exchange) -> b
     return (
         type(optimizer) is torch.optim.SGD
         and not any(group["momentum"] for group in optimizer.param_groups)
+        and not optimizer._optimizer_step_pre_hooks  # they expect to find the gradients
         and isinstance(exchange.codec, SparseCodec)
         and exchange.on_host
         and all(p.is_contiguous() and p.dtype == exchange.dtype for p in exchange.parameters)

@@ -40,6 +40,10 @@ def linear(input_shape, outputs):
     return nn.Linear(input_shape[0], outputs)
 
 
+def bag_of_words(input_shape, outputs, vocabulary_size):
+    return nn.EmbeddingBag(vocabulary_size, outputs, padding_idx=0, sparse=True)
+
+
 def flat_output(input_shape, outputs):
     return nn.Sequential(nn.Linear(input_shape[0], 1), nn.Flatten(0))
 

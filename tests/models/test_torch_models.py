@@ -143,6 +143,27 @@ def test_the_bilstm_equals_pytorchs_on_unpadded_sentences():
     assert model.evaluate(state, samples) == pytest.approx([loss, correct, 16])
 
 
+def test_a_label_for_each_sentence_needs_a_model_that_scores_sentences():
+    samples = ArraySamples(sentences().features, np.array([0, 1, 2, 0, 1]))
+    model = build(USER + "bag_of_words", SENTENCES)
+    (row,) = gradients(model, np.zeros(model.size), samples, np.array([1]))
+    expected = np.zeros((10, 3))
+    expected[samples.features[1, 0]] = [1 / 3, -2 / 3, 1 / 3]
+    assert row == pytest.approx(expected.ravel())
+    tagger = build("bilstm", SENTENCES)
+    with pytest.raises(InputError, match="a label for each sample"):
+        tagger.evaluate(tagger.initial_state(), samples)
+
+
+def test_sentences_without_a_label_add_nothing():
+    model, samples = build("bilstm", SENTENCES, chunk_size=2), sentences()
+    samples.targets[:3] = -100
+    state = model.initial_state()
+    assert not gradients(model, state, samples, np.arange(2), np.arange(3)).any()
+    labelled = model.evaluate(state, samples.subset(np.array([3, 4])))
+    assert model.evaluate(state, samples) == pytest.approx(labelled)
+
+
 def test_chunks_of_unequal_token_counts_add_up_to_the_whole_batch():
     whole, chunked = (build("bilstm", SENTENCES, chunk_size=size) for size in (5, 2))
     state = whole.initial_state()
