@@ -1,17 +1,23 @@
 """Decoding speed: against SciPy's LSMR, against the number of workers, and within a round."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy.sparse.linalg import lsmr
 
+import mpigc
 from benchmarks.timing import print_table, race
 from mpigc.coding import Code, decoding_error, make_code, optimal_decoder, optimal_weights
+from mpigc.job import Job, load_job
 from mpigc.job.stragglers import StragglersTable
 from mpigc.training.delays import build_delays
 
 PROBABILITY = 0.2
+LPS_JOB = Path(__file__).parents[1] / "jobs/coding-lps.toml"
 
 
 def masks(code: Code, count: int = 64) -> Iterator[np.ndarray]:
@@ -70,6 +76,26 @@ def round_costs(lps: Code) -> Iterator[list[object]]:
         yield [name, code.workers, *(time * 1e6 for time in seconds), sum(seconds) * 1e6]
 
 
+def training_speed() -> Iterator[list[object]]:
+    """Time two lengths of run, so that set-up cancels. Each worker brings one sample."""
+    for workers, graph in ((648, "random"), (6552, "lps"), (65_520, "random")):
+        changes = {"workers": workers, "code.graph": graph, "data.options.rows": workers}
+        job = load_job(LPS_JOB, changes | {"eval_every": 10**6})
+        rounds = 2_000_000 // workers
+        with TemporaryDirectory() as folder:
+            seconds = race(
+                {str(count): partial(train, job, count, folder) for count in (1, 1 + rounds)},
+                turns=2,
+            )
+        each = (seconds[str(1 + rounds)] - seconds["1"]) / rounds
+        yield [workers, 1 / each, each / workers * 1e9]
+
+
+def train(job: Job, rounds: int, folder: str) -> None:
+    short = job.replace({"rounds": rounds, "sweep": {}})
+    mpigc.run(short, Path(folder, "run.h5"), ranks=1, overwrite=True, progress=False)
+
+
 def main() -> None:
     lps = make_code("graph", 6552, replication=6, graph="lps")
     title = f"Optimal decoding of LPS(5, 13), 6552 workers, p = {PROBABILITY}"
@@ -78,6 +104,8 @@ def main() -> None:
     print_table(title, ["workers", "weights", "exact test"], scaling())
     header = ["code", "workers", "delays", "exact test", "weights", "decoding error", "total"]
     print_table("The code's part of a round, in µs", header, round_costs(lps))
+    header = ["workers", "rounds a second", "ns per worker and round"]
+    print_table("jobs/coding-lps.toml on one rank", header, training_speed())
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ def optimum(problem: GaussianRegression) -> tuple[np.ndarray, float]:
 
 
 def optimum_of(run: Run) -> tuple[np.ndarray, float]:
-    return optimum(GaussianRegression(**run.job.data.options, seed=run.job.seed))
+    rows, features = (run.settings[f"data.options.{key}"] for key in ("rows", "features"))
+    return optimum(GaussianRegression(rows=rows, features=features, seed=run.settings["seed"]))
 
 
 def final_distance(run: Run) -> float:
@@ -40,7 +41,7 @@ def final_distance(run: Run) -> float:
 
 def excess_loss(run: Run) -> float:
     """Average over the rounds once training has settled: one round's value is mostly luck."""
-    settled = run.evaluations["round"] > run.job.rounds // 2
+    settled = run.evaluations["round"] > run.settings["rounds"] // 2
     excess = float(run.evaluations["train_loss"][settled].mean() - optimum_of(run)[1])
     return excess if excess > ROUNDING else 0.0
 
@@ -48,8 +49,7 @@ def excess_loss(run: Run) -> float:
 def grouped(folder: Path, key: Callable[[Run], object]) -> dict[object, list[Run]]:
     groups = defaultdict(list)
     for path in sorted(folder.glob("*.h5")):
-        if not path.name.endswith(".checkpoint.h5"):
-            groups[key(run := Run(path))].append(run)
+        groups[key(run := Run(path))].append(run)
     return groups
 
 
@@ -58,7 +58,9 @@ def mean(runs: list[Run], measure: Callable[[Run], float]) -> float:
 
 
 def over_probabilities(folder: Path, title: str, axes: Axes, colours: dict[str, str]) -> None:
-    groups = grouped(folder, lambda run: (run.job.label, run.job.stragglers.probability))
+    groups = grouped(
+        folder, lambda run: (run.settings["label"], run.settings["stragglers.probability"])
+    )
     labels, probabilities = (sorted(set(part)) for part in zip(*groups, strict=True))
     curves = {
         label: [mean(groups[label, p], excess_loss) for p in probabilities] for label in labels
@@ -82,14 +84,14 @@ def compression(folder: Path) -> None:
             f"{mean(runs, excess_loss):.1e}",
             mean(runs, lambda run: run.rounds["bytes_up"].mean()) / 1000,
         ]
-        for label, runs in grouped(folder, lambda run: run.job.label).items()
+        for label, runs in grouped(folder, lambda run: run.settings["label"]).items()
     ]
     header = ["scheme", "final ‖θ − θ*‖²", "loss above the optimum", "kB up a round"]
     print_table("Coding with compression", header, rows)
 
 
 def minibatch(folder: Path) -> None:
-    groups = grouped(folder, lambda run: (run.job.data.partition, run.job.label))
+    groups = grouped(folder, lambda run: (run.settings["data.partition"], run.settings["label"]))
     rows = [
         [
             *case,

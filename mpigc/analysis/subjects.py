@@ -58,7 +58,7 @@ def _analyze_run(run: Run, questions: codes.Questions, tolerance: float) -> Find
     if job.mode == "collective":
         return sizes
     if job.code.decoder not in BUILT_IN_DECODERS:
-        job = job.replace({"code.decoder": "optimal"})
+        job = job.replace({"code.decoder": "optimal", "code.decoder_options": {}})
     code = _recorded_code(run)
     return codes.analyze_code(code, job, questions) + sizes + recommend(run, code, tolerance)
 

@@ -14,6 +14,7 @@ from mpigc.coding.protocol import Code
 from mpigc.coding.schemes import SCHEMES, Scheme
 from mpigc.errors import InputError
 from mpigc.job.code import CodeTable
+from mpigc.job.validation import validate
 from mpigc.randomness import generator
 
 _LARGEST_REPLICATION = 128  # of a built-in code
@@ -22,7 +23,7 @@ _SEARCH_RANGE = 20_000  # how far from `workers` to look for a count that works
 
 def make_code(kind: str, workers: int, *, seed: int = 0, **keys: Any) -> Code:
     """Return the code that a job with these `[code]` keys would use."""
-    return build_code(CodeTable(kind=kind, **keys), workers, seed)
+    return build_code(validate(CodeTable, {"kind": kind, **keys}, "make_code"), workers, seed)
 
 
 def build_code(table: CodeTable, workers: int, seed: int) -> Code:

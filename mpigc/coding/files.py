@@ -21,7 +21,9 @@ def read_matrix(path: Path) -> Any:
         if name.endswith(".npy"):
             matrix = np.load(path, mmap_mode="r", allow_pickle=False)
         elif name.endswith(".npz"):
-            matrix = load_npz(path).tocoo()
+            matrix = load_npz(path)
+            if matrix.format in ("csr", "csc", "bsr"):
+                matrix.check_format(full_check=True)
         elif name.endswith((".mtx", ".mtx.gz", ".mm")):
             from scipy.io import mmread
 
@@ -30,7 +32,7 @@ def read_matrix(path: Path) -> Any:
             matrix = textfiles.read_numbers(path)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, BadZipFile, MemoryError) as problem:
+    except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile, MemoryError) as problem:
         raise InputError(f"code.path: cannot read a matrix from {path}: {problem}") from None
     if max(matrix.shape, default=0) > _LONGEST_SIDE:
         raise InputError(f"{path} has more than {_LONGEST_SIDE:,} rows or columns, the limit.")

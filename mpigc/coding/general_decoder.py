@@ -5,9 +5,11 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from mpigc.coding.protocol import EXACT, ExactTest
+from mpigc.coding.replies import as_mask
 from mpigc.jit import kernel
 
 _CACHED_WEIGHTS = 1 << 18  # numbers; every set of replies of 14 workers
@@ -18,7 +20,7 @@ _SPARSE_SHARE = 0.1
 
 
 class GeneralDecoder:
-    """Where columns are dependent, it takes the weights of least norm."""
+    """Of equally good weights it takes the smallest: for a large matrix, per unit column."""
 
     def __init__(self, assignment: csr_array) -> None:
         blocks, workers = assignment.shape
@@ -33,8 +35,8 @@ class GeneralDecoder:
             self._solve = SparseSolver(assignment)
         self._recall = lru_cache(2 + _CACHED_WEIGHTS // workers)(self._decode)
 
-    def weights(self, alive: np.ndarray) -> np.ndarray:
-        return self._recall(alive.tobytes()).copy()
+    def weights(self, alive: ArrayLike) -> np.ndarray:
+        return self._recall(as_mask(alive, self._assignment.shape[1]).tobytes()).copy()
 
     def _decode(self, mask: bytes) -> np.ndarray:
         alive = np.frombuffer(mask, bool)

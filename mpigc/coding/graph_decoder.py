@@ -7,8 +7,10 @@ L and R has α = 1 ∓ δ on them, where δ = (|L| − |R|)/(|L| + |R|).
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from mpigc.coding.replies import as_mask
 from mpigc.jit import kernel
 
 # The forest makes α optimal wherever conjugate gradients stop. These bound only how far the
@@ -19,7 +21,7 @@ _MOST_ITERATIONS = 200
 
 class GraphDecoder:
     def __init__(self, assignment: csr_array, ends: np.ndarray, least_norm: bool) -> None:
-        self.ends = ends
+        self._ends = ends
         self._vertices = assignment.shape[0]
         self._starts = assignment.indptr.astype(np.uint32)
         self._edges = assignment.indices.astype(np.uint32)
@@ -37,12 +39,13 @@ class GraphDecoder:
             return None
         return cls(assignment, ends, least_norm)
 
-    def weights(self, alive: np.ndarray) -> np.ndarray:
+    def weights(self, alive: ArrayLike) -> np.ndarray:
         solve = _least_norm_weights if self._least_norm else _forest_weights
-        return solve(self._starts, self._edges, self._neighbours, self.ends, alive)
+        mask = as_mask(alive, len(self._ends))
+        return solve(self._starts, self._edges, self._neighbours, self._ends, mask)
 
     def exact_test(self) -> "GraphTest":
-        return GraphTest(self._vertices, self.ends)
+        return GraphTest(self._vertices, self._ends)
 
 
 class GraphTest:

@@ -6,14 +6,16 @@ That covers the uncoded scheme and fractional repetition: average the replies of
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
+from mpigc.coding.replies import as_mask
 from mpigc.jit import kernel
 
 
 class GroupDecoder:
     def __init__(self, groups: np.ndarray) -> None:
-        self.groups = groups  # of each worker, numbered from 0
+        self._groups = groups  # of each worker, numbered from 0
         self._count = int(groups.max()) + 1
 
     @classmethod
@@ -31,11 +33,11 @@ class GroupDecoder:
             return None
         return cls(np.unique(leader_of, return_inverse=True)[1])
 
-    def weights(self, alive: np.ndarray) -> np.ndarray:
-        return _average_groups(self.groups, self._count, alive)
+    def weights(self, alive: ArrayLike) -> np.ndarray:
+        return _average_groups(self._groups, self._count, as_mask(alive, len(self._groups)))
 
     def exact_test(self) -> "GroupTest":
-        return GroupTest(self.groups, self._count)
+        return GroupTest(self._groups, self._count)
 
 
 class GroupTest:

@@ -31,10 +31,9 @@ def optimal_weights(assignment: Any, alive: ArrayLike, *, least_norm: bool = Fal
 
     `assignment` is any dense or sparse blocks × workers matrix. `alive` is a boolean mask or the
     distinct indices of the workers that replied. A graph code's weights can be large, unless
-    `least_norm` is set; those of other matrices always have the least norm.
+    `least_norm` is set; those of other matrices are always kept small.
     """
-    decoder = optimal_decoder(assignment, least_norm=least_norm)
-    return decoder.weights(as_mask(alive, np.shape(assignment)[1]))
+    return optimal_decoder(assignment, least_norm=least_norm).weights(alive)
 
 
 def optimal_alpha(assignment: Any, alive: ArrayLike) -> np.ndarray:
@@ -76,23 +75,6 @@ def common_row_sum(assignment: csr_array) -> float | None:
     """Return the sum of each row, if all have the same one and it is not zero."""
     sums = assignment.sum(axis=1)
     return float(sums[0]) if sums[0] and np.allclose(sums, sums[0], EXACT, 0) else None
-
-
-def as_mask(alive: Any, workers: int) -> np.ndarray:
-    """Return the boolean mask that `alive` stands for, refusing what could be read two ways."""
-    alive = np.asarray(sorted(alive) if isinstance(alive, set | frozenset) else alive)
-    if alive.dtype == bool and alive.shape == (workers,):
-        return np.ascontiguousarray(alive)
-    mask = np.zeros(workers, bool)
-    if alive.ndim == 1 and (alive.dtype.kind in "iu" or alive.size == 0):
-        mask[alive[(alive >= 0) & (alive < workers)].astype(np.intp)] = True
-        # With one or two workers, [0], [0, 1] and [1, 0] would also be valid masks of 0 and 1.
-        if mask.sum() == alive.size and not alive.size == workers <= 2:
-            return mask
-    raise InputError(
-        f"alive must be {workers} booleans, or distinct worker indices from 0 to {workers - 1} "
-        "that cannot be taken for a mask. Convert a mask of 0 and 1 with .astype(bool)."
-    )
 
 
 @kernel()

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from mpigc.job.table import FilePath, Options, Table, one_of
+from mpigc.plugins import is_reference
 
 BUILT_IN_CODES = ("none", "graph", "fractional", "cyclic", "bernoulli", "expander", "bibd")
 BUILT_IN_DECODERS = ("optimal", "fixed")
@@ -31,4 +32,8 @@ class CodeTable(Table):
             raise ValueError("path is read only by kind 'matrix' or 'graph': remove it")
         if self.path is not None and self.graph == "lps":
             raise ValueError("graph = 'lps' and path both name the graph: remove one")
+        if self.options and self.kind != "none" and not is_reference(self.kind):
+            raise ValueError("options are for your own kind, 'file.py:name': remove them")
+        if self.decoder_options and self.decoder in BUILT_IN_DECODERS:
+            raise ValueError("decoder_options are for your own decoder: remove them")
         return self

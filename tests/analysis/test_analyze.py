@@ -107,7 +107,8 @@ def test_a_run_is_analysed_without_the_code_that_it_names(train, cli, tmp_path):
     files = [
         shutil.copy(EXAMPLES / name, tmp_path) for name in ("ring_code.py", "ridge_decoder.py")
     ]
-    run = train(LATE | {"code": {"kind": f"{files[0]}:windows", "decoder": f"{files[1]}:ridge"}})
+    code = {"kind": f"{files[0]}:windows", "decoder": f"{files[1]}:ridge"}
+    run = train(LATE | {"code": code | {"decoder_options": {"penalty": 0.1}}})
     for file in files:
         Path(file).write_text("raise SystemExit(9)")
     printed = cli("analyze", run.path, "-o", "a.pdf").stdout

@@ -162,3 +162,19 @@ def test_an_edge_list_is_a_graph_code(tmp_path):
     path.write_text("a b\nb b\n")
     with pytest.raises(InputError, match="'b' to itself"):
         make_code("graph", 2, path=str(path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "message"),
+    [
+        ("grahp", {}, "Did you mean 'graph'"),
+        ("matrix", {}, "needs code.path"),
+        ("cyclic", {"path": "a.csv"}, "read only by"),
+        ("graph", {"path": "a.csv", "graph": "lps"}, "remove one"),
+        ("graph", {"options": {"degree": 4}}, "your own kind"),
+        ("graph", {"decoder_options": {"penalty": 1}}, "your own decoder"),
+    ],
+)
+def test_keys_that_would_do_nothing_are_refused(kind, keys, message):
+    with pytest.raises(InputError, match=message):
+        make_code(kind, 12, **keys)
