@@ -7,26 +7,30 @@ from typer import Argument, Option
 
 
 def report(
-    runs: Annotated[
-        list[Path], Argument(help="Run files, or folders of them.", metavar="RUN.h5...")
-    ],
+    runs: Annotated[list[Path], Argument(help="Run files, or folders of them.", metavar="RUN.h5")],
     output: Annotated[
         list[Path] | None,
         Option(
-            "--output", "-o", help="Also write an .html, .png, .pdf, .svg or .csv file. Repeatable."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Also write an .html, .png, .pdf, .svg or .csv file. Repeatable.",
         ),
     ] = None,
     target: Annotated[
         str | None,
         Option(help="Show the cost to reach it, as in test_accuracy=0.95.", metavar="METRIC=VALUE"),
     ] = None,
-    metric: Annotated[str | None, Option(help="What the curves show, such as train_loss.")] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="What the curves show, such as train_loss.")
+    ] = None,
     panels: Annotated[
         str | None,
         Option(
+            metavar="A,B,...",
             help="Draw only these, separated by commas: rounds, seconds, bytes, upload or setting "
             "(each may follow METRIC:), decoding-error, round-times, stragglers, phases or "
-            "channel."
+            "channel.",
         ),
     ] = None,
     against: Annotated[
@@ -34,7 +38,8 @@ def report(
         Option(help="The numeric setting that final values are drawn against.", metavar="KEY"),
     ] = None,
     label: Annotated[
-        list[str] | None, Option(help="Your own name for each row, in order. Repeatable.")
+        list[str] | None,
+        Option(metavar="TEXT", help="Your own name for each row, in order. Repeatable."),
     ] = None,
     each_seed: Annotated[bool, Option("--each-seed", help="Do not fold seeds together.")] = False,
 ) -> None:

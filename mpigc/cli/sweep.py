@@ -12,14 +12,23 @@ def sweep(
     job: JobArgument,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="The folder for run files. Default: the job's name."),
+        Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="The folder for run files. Default: the job's name.",
+        ),
     ] = None,
     ranks: RanksOption = None,
     settings: SetOption = None,
     processes: Annotated[
         int | None,
         Option(
-            "--processes", "-j", min=1, help="Virtual-clock points at a time. Default: one a core."
+            "--processes",
+            "-j",
+            metavar="COUNT",
+            min=1,
+            help="Virtual-clock points at a time. Default: one a core.",
         ),
     ] = None,
     point: Annotated[

@@ -21,9 +21,9 @@ from mpigc.record.draft import Draft
 
 SHORTEST_INTERVAL = 2.0  # seconds between updates of the run file
 _PATIENCE = 200  # the interval, as a multiple of the processor time that the last update took
-_BATCH_BYTES = 4 << 20  # buffered rows go to the draft at this size
-_ROW_BYTES = 1024  # roughly, for a row's dict and numbers
-_MOST_BATCHES = 8  # beyond this backlog training waits for the disk
+_BATCH_BYTES = 16 << 20  # buffered rows go to the draft at this size
+_ROW_BYTES = 4096  # an allowance for a row's Python objects
+_MOST_BATCHES = 4  # beyond this backlog training waits for the disk
 
 
 class RunWriter:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 
 from mpigc.record.columns import COLUMNS, Column
 from mpigc.record.report.comparison import Comparison
@@ -74,7 +74,10 @@ def plain_numbers(axis: Axis) -> None:
         low, high = axis.get_view_interval()
         if not (1e-4 < low <= high < 1e6):
             return
-        steps = (1, 2, 5) if math.log10(high / low) < 2.5 else (1,)
+        most_decades = (
+            1.6 if isinstance(axis, XAxis) else 2.5
+        )  # side by side, labels need more room
+        steps = (1, 2, 5) if math.log10(high / low) < most_decades else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps))
         axis.set_minor_formatter(ticker.NullFormatter())
     axis.set_major_formatter(ticker.StrMethodFormatter("{x:,.10g}"))
