@@ -13,6 +13,8 @@ NAMES = (
     "gossip",
     "recording",
     "scaling",
+    "soak",
+    "kills",
 )
 
 # These hold NumPy's BLAS to older instructions, while PyTorch would use the newest.

@@ -21,7 +21,11 @@ def main(request_path: Path, error_path: Path) -> int:
         except OSError:  # the error may well be a full disk
             print(f"mpigc: {text}", file=sys.stderr, flush=True)
 
-    request = Request.from_json(request_path.read_text("utf-8"))
+    try:
+        request = Request.from_json(request_path.read_text("utf-8"))
+    except FileNotFoundError:  # whoever claims an output clears away the temporary files
+        report(f"Another job is writing this output in {request_path.parent}. Choose another.")
+        return InputError.exit_status
     sys.path += [entry for entry in request.import_paths if entry not in sys.path]
     try:
         return 0 if train_here(request, None, report) else INTERRUPTED

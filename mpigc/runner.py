@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from mpigc.cluster.launch import launch, launched
@@ -125,7 +124,7 @@ def train_here(request: Request, ranks: int | None, report: Callable[[str], None
     from mpigc.cluster.world import World, join
     from mpigc.training.session import train
 
-    world = World() if ranks == 1 else join(request.job.stall_timeout)
+    world = World() if ranks == 1 else join()
     try:
         if ranks not in (None, world.size):
             raise InputError(f"This launch has {world.size} ranks, not {ranks}. Leave out -n.")
@@ -138,23 +137,23 @@ def train_here(request: Request, ranks: int | None, report: Callable[[str], None
 
 
 def _train_on_new_ranks(request: Request, ranks: int) -> bool:
+    from mpigc.record.files import temporary_path
+
     # Beside the output, because other hosts of an allocation do not see this one's /tmp.
-    folder = Path(request.output).absolute().parent
+    output = Path(request.output).absolute()
+    request_path, error_path = temporary_path(output), temporary_path(output)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        scratch = TemporaryDirectory(prefix=".mpigc-", dir=folder)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        request_path.write_text(replace(request, import_paths=tuple(sys.path)).to_json(), "utf-8")
     except OSError as refusal:
         raise InputError(f"Cannot write {request.output}: {refusal.strerror}.") from None
-    with scratch:
-        request_path, error_path = Path(scratch.name, "request"), Path(scratch.name, "error")
-        request_path.write_text(replace(request, import_paths=tuple(sys.path)).to_json(), "utf-8")
-        status = launch(
-            ranks,
-            ["-P", "-m", "mpigc.launched", str(request_path), str(error_path)],
-            _environment(),
-            ulfm=request.job.mode == "server",
-        )
+    try:
+        arguments = ["-P", "-m", "mpigc.launched", str(request_path), str(error_path)]
+        status = launch(ranks, arguments, _environment(), ulfm=request.job.mode == "server")
         message = error_path.read_text("utf-8") if error_path.exists() else ""
+    finally:
+        request_path.unlink(missing_ok=True)
+        error_path.unlink(missing_ok=True)
     if status == 2 and message:
         raise InputError(message)
     if message or status not in (0, INTERRUPTED):

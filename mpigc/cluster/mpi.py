@@ -37,9 +37,8 @@ class _Notice(IntEnum):
 
 
 class MpiWorld(World):
-    def __init__(self, stall_timeout: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._stall_timeout = stall_timeout
         self._comm = MPI.COMM_WORLD.Dup()  # no message of one run can reach the next
         self._objects = pkl5.Intracomm(self._comm)
         self._notices_sent: list[MPI.Request] = []
@@ -117,7 +116,7 @@ class MpiWorld(World):
 
     def abandon(self, ranks: Sequence[int], status: int) -> None:
         self._abandoned = True
-        if not MPI.COMM_WORLD.Get_attr(MPI.FT):
+        if "OMPI_MCA_mpi_ft_enable" not in os.environ:
             atexit.register(self._abort, status)
         elif self._neighbour_pids.keys() >= set(ranks):
             # Under ULFM, Abort(0) hangs, but the job ends well once the frozen ranks are dead.
@@ -146,8 +145,8 @@ class MpiWorld(World):
                 waited = backoff.pause()
                 if waited > QUIET_SECONDS:
                     self.attend()
-                if waited > self._stall_timeout:
-                    raise Stalled(self._stall_timeout, self._call_roll())
+                if waited > self.stall_timeout:
+                    raise Stalled(self.stall_timeout, self._call_roll())
         except MPI.Exception as error:
             self._note_deaths(error)
             raise

@@ -23,14 +23,14 @@ def deal(count: int, hands: int) -> np.ndarray:
     return -(np.arange(hands + 1) * -count // hands)
 
 
-def join(stall_timeout: float = math.inf) -> "World":
+def join() -> "World":
     """Return the ranks that mpirun or srun started, or else this process alone."""
     if not launched():
         return World()
     skip_fabric_search()
     from mpigc.cluster.mpi import MpiWorld
 
-    world = MpiWorld(stall_timeout)
+    world = MpiWorld()
     check_launch(world.size)
     return world if world.size > 1 else World()
 
@@ -40,6 +40,7 @@ class World:
     size = 1
     local_rank = 0  # among the ranks on this host
     library = "none"
+    stall_timeout = math.inf  # seconds after which a wait gives up
     stop_asked = False  # on rank 0: another rank was signalled
     survives_deaths = False  # unless this is set, a wait raises once any rank has died
 

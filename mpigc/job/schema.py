@@ -77,7 +77,8 @@ class Job(Table):
         return "ef21" if full_batch_coded else "memory"
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_none=True))
+        idle = set() if self.mode == "gossip" else {"network"}
+        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=idle))
 
     @classmethod
     def from_toml(cls, text: str) -> Self:

@@ -186,7 +186,9 @@ class Crew:
         for link in self.links:
             if not self.is_alive(link) and self.living[link.workers.start]:
                 self.living[link.workers] = False
-                text = f"workers {link.workers[0]} to {link.workers[-1]} straggle from now on"
+                first, last = link.workers[0], link.workers[-1]
+                lost = f"worker {first}" if first == last else f"workers {first} to {last}"
+                text = f"rank {link.rank} is gone, and with it {lost}"
                 self._events.append(Event(self.round, "rank-died", link.rank, text))
 
     def _patch(self, since: int) -> np.ndarray:

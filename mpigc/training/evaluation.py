@@ -16,7 +16,9 @@ def share_of_test(dataset: Dataset, hand: int, hands: int) -> Samples | None:
     return dataset.test.subset(np.arange(offsets[hand], offsets[hand + 1]))
 
 
-def totals(model: Model, state: np.ndarray, train: Samples, test: Samples | None) -> np.ndarray:
+def totals(
+    model: Model, state: np.ndarray, train: Samples | None, test: Samples | None
+) -> np.ndarray:
     """Return the sums of losses, correct answers and samples: a row for training, one for test."""
     return np.array(
         [model.evaluate(state, part) if part else np.zeros(3) for part in (train, test)]

@@ -91,7 +91,7 @@ class StateGathering:
                 parts.append(pending.rows[link])
             else:
                 parts.append(dict.fromkeys(self._names, self._empty_rows(link)))
-                text = "its workers' feedback state is zero in this checkpoint"
+                text = f"rank {link.rank} sent no feedback state, so the checkpoint has zeros"
                 self._events.append(Event(pending.round, "state-missing", link.rank, text))
         return {
             PER_WORKER + name: np.concatenate([part[name] for part in parts])

@@ -41,7 +41,5 @@ class Journal:
     def _add_events(self, events: list[Event]) -> None:
         for event in events:
             self._writer.add_event(*event)
-            self._progress.say(
-                f"After round {event.round}, {event.kind} on rank {event.rank}: {event.text}."
-            )
+            self._progress.say(f"After round {event.round}: {event.text}.")
         events.clear()

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+from mpigc.cluster.rank import launched
 from mpigc.job import Job
 
 _SECONDS_BETWEEN_LINES = 1.0
@@ -14,8 +15,8 @@ _SECONDS_BETWEEN_FRAMES = 0.2
 def open_progress(job: Job, rounds_done: int, shown: bool) -> "Progress":
     if not shown:
         return Progress()
-    # Rank 0 writes to mpiexec, so mpigc's launcher says what is at the far end.
-    on_terminal = os.environ.get("TTY_COMPATIBLE", str(int(sys.stdout.isatty()))) == "1"
+    # A rank writes to mpiexec, which may pose as a terminal. Only mpigc's launcher tells the truth.
+    on_terminal = os.environ.get("TTY_COMPATIBLE") == "1" if launched() else sys.stdout.isatty()
     return ProgressBar(job, rounds_done) if on_terminal else ProgressLines(job)
 
 

@@ -4,14 +4,12 @@ from pathlib import Path
 
 from mpigc.errors import InputError
 from mpigc.job import Job
+from mpigc.job.sweep import affects_results
 from mpigc.record.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from mpigc.record.run import Run
 
 # These do not change what has been trained. The data may move: its fingerprint stands for it.
-_FREE_KEYS = (
-    *("name", "label", "rounds", "eval_every", "checkpoint_every", "stall_timeout"),
-    *("model.device", "data.source", "data.test"),
-)
+_FREE_KEYS = ("rounds", "eval_every", "model.device", "data.source", "data.test")
 
 
 def differences(old: Job, new: Job) -> list[str]:
@@ -20,9 +18,7 @@ def differences(old: Job, new: Job) -> list[str]:
     return [
         f"{key} was {before.get(key, 'unset')} and is now {after.get(key, 'unset')}"
         for key in before | after
-        if before.get(key) != after.get(key)
-        and key not in _FREE_KEYS
-        and not key.startswith("slurm.")
+        if before.get(key) != after.get(key) and key not in _FREE_KEYS and affects_results(key)
     ]
 
 

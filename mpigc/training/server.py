@@ -20,6 +20,7 @@ from mpigc.training.mode import (
     PER_WORKER,
     Arrays,
     Diverged,
+    Event,
     Interrupted,
     Mode,
     Outcome,
@@ -31,6 +32,8 @@ from mpigc.training.problem import Problem
 from mpigc.training.server_evaluation import ServerEvaluation
 from mpigc.training.straggling import expected_straggling
 from mpigc.training.update import GlobalModel
+
+_LONG_SILENCE = 20  # rounds
 
 
 class ServerMode(Mode):
@@ -54,6 +57,7 @@ class ServerMode(Mode):
         self._gathering = StateGathering(problem, crew, self.events)
         self._global = GlobalModel(problem)
         self._combiner = Combiner(crew.formats.usual.codec, job.feedback, job.workers)
+        self._silent_rounds = 0
         self._downlink = None
         if job.compressed and job.compression.downlink == "compressed":
             self._downlink = CompressedDownlink(problem, crew.formats)
@@ -84,6 +88,7 @@ class ServerMode(Mode):
         weights = self._decoder.weights(row["responded"])
         if len(responders := row["responded"].nonzero()[0]):
             self._step(round, responders, weights)
+        self._note_silence(round, len(responders))
         row["decoding_weights"] = weights
         row["decoding_error"] = decoding_error(self._problem.code.assignment, weights)
         row.setdefault("decode_seconds", time.perf_counter() - started - row["closed_at"])
@@ -107,6 +112,15 @@ class ServerMode(Mode):
                 f"Ranks died, and {orphaned} of the blocks have no holder left. A server.timeout "
                 "or server.quorum lets training go on without some blocks."
             )
+
+    def _note_silence(self, round: int, replies: int) -> None:
+        self._silent_rounds = 0 if replies else self._silent_rounds + 1
+        if self._silent_rounds == min(_LONG_SILENCE, self._job.rounds):
+            text = (
+                f"no reply came in time for {self._silent_rounds} rounds, so nothing was learned "
+                'in them. Raise server.timeout, or set it to "auto"'
+            )
+            self.events.append(Event(round + 1, "no-replies", 0, text))
 
     def _step(self, round: int, responders: np.ndarray, weights: np.ndarray) -> None:
         format, inbox = self._crew.formats.of(round), self._crew.inbox

@@ -65,6 +65,12 @@ class ServerEvaluation:
     def _cover_for(self, host: int, state: np.ndarray) -> np.ndarray:
         link, placement = self._crew.links[host], self._crew.placement
         self._given_up[link] = link.version
-        shard = Shard(self._problem, self._dataset, placement.evaluated_blocks(host))
-        test = evaluation.share_of_test(self._dataset, host, placement.hosts)
-        return evaluation.totals(self._problem.model, state, shard.evaluated_samples(), test)
+        model, test = (
+            self._problem.model,
+            evaluation.share_of_test(self._dataset, host, placement.hosts),
+        )
+        sums = evaluation.totals(model, state, None, test)
+        for block in placement.evaluated_blocks(host):  # one at a time: the server has no room
+            shard = Shard(self._problem, self._dataset, np.array([block]))
+            sums += evaluation.totals(model, state, shard.evaluated_samples(), None)
+        return sums

@@ -28,6 +28,8 @@ from mpigc.training.progress import open_progress
 from mpigc.training.request import Request
 from mpigc.training.resume import AlreadyFinished, find_checkpoint, refuse_to_overwrite
 
+_LEAST_SET_UP_SECONDS = 1800.0  # reading data and compiling take longer than any round
+
 
 def train(request: Request, world: World, report: Callable[[str], None]) -> Outcome:
     """Run a job on this rank. Bad input raises InputError on every rank.
@@ -59,6 +61,7 @@ class _Session:
 
     def run(self) -> Outcome:
         world = self._world
+        world.stall_timeout = max(self._job.stall_timeout, _LEAST_SET_UP_SECONDS)
         world.agree(self._claim_output)
         problem, dataset = world.agree(partial(open_problem, self._job, world))
         if world.share(world.agree(partial(self._is_done_already, problem)))[0]:
@@ -82,6 +85,7 @@ class _Session:
         self.training = True
         # Divergence gets one message of its own, in place of NumPy's many.
         self._resources.enter_context(np.errstate(over="ignore", invalid="ignore"))
+        world.stall_timeout = self._job.stall_timeout
         world.survives_deaths = self._job.mode == "server"
         if isinstance(part, Host):
             return part.serve(self._stop)

@@ -52,6 +52,7 @@ def test_a_round_with_no_replies_changes_nothing(train, clock):
     assert (run.rounds["closed_by"] == ClosedBy.TIMEOUT).all()
     assert (run.rounds["decoding_error"] == 1).all()
     assert len(set(run.evaluations["train_loss"])) == 1
+    assert [event.kind for event in run.events] == ["no-replies"]
 
 
 def test_one_workers_delay_holds_back_no_other_on_its_rank(train):
