@@ -116,8 +116,8 @@ def test_a_full_disk_is_explained_and_spares_the_checkpoint(start, job_file, res
     require("unshare", "mount", trial=("unshare", "--mount", "true"))
     path = job_file()
     on_a_small_disk = (
-        'mkdir disk && mount -t tmpfs -o size=2m none disk && "$@"; status=$?; '
-        "cp disk/*.h5 . && exit $status"
+        'mkdir disk && mount -t tmpfs -o size=600k none disk && "$@"; status=$?; '
+        "cp disk/run.h5* . && exit $status"
     )
     under = ["unshare", "--mount", "sh", "-c", on_a_small_disk, "sh"]
     output = start("run", path, "-n", 2, "-o", "disk/run.h5", under=under).ends_with(1)
@@ -125,6 +125,7 @@ def test_a_full_disk_is_explained_and_spares_the_checkpoint(start, job_file, res
     resumes(path)
 
 
+@pytest.mark.timeout(600)
 def test_the_whole_job_can_be_killed_at_any_moment():
     command = [sys.executable, "-m", "benchmarks.kills", "--kills", "3"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -18,7 +18,7 @@ ENTER = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 host=$1; shift
 exec ip netns exec {prefix}-$host unshare --uts sh -c \\
-  "hostname $host && mount --bind {folder}/hosts /etc/hosts && exec $*"
+  "hostname $host && mount --bind {folder}/hosts /etc/hosts && $*"
 """
 
 
@@ -60,7 +60,7 @@ def network(require, tmp_path_factory):
             ip(f"-n {space} address add {address}/24 dev eth0")
             ip(f"-n {space} link set eth0 up")
             ip(f"-n {space} link set lo up")
-        yield {"under": [enter, "alpha"], "env": env}
+        yield {"under": [enter, "alpha", "exec"], "env": env}
     finally:
         for name in ["switch", *HOSTS]:
             subprocess.run(["ip", "netns", "delete", f"{PREFIX}-{name}"])

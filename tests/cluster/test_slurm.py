@@ -15,6 +15,9 @@ from mpigc.record import checkpoint_path, read_checkpoint
 pytestmark = pytest.mark.mpi
 
 ROOT = Path(__file__).parents[2]
+MORE_TIME_ONCE_REQUEUED = (
+    '[ -z "$SLURM_RESTART_COUNT" ] || scontrol update job=$SLURM_JOB_ID timelimit=60'
+)
 SLOW_UNTIL_REQUEUED = """
 import os, time
 
@@ -69,6 +72,7 @@ def test_a_job_is_warned_requeued_and_finished(submit, job_file, final_states, t
     (tmp_path / "slow.py").write_text(SLOW_UNTIL_REQUEUED)
     # SLURM looks at time limits every 30 s, so the warning comes at its next look.
     limits = {"slurm.time": "10", "slurm.warning": 590, "slurm.ranks": 3}
+    limits["slurm.setup"] = MORE_TIME_ONCE_REQUEUED
     settings = {"name": name, "rounds": 200, "code.decoder": "slow.py:decoder"}
     job = submit(job_file(settings | limits), "-o", folder / "run.h5")
     assert slurm("squeue", "-h", "-j", job, "--format=%j") == name + "\n"
