@@ -169,7 +169,7 @@ def on_ranks(task: str) -> object:
 
 def measure(task: object, link: str) -> dict | list:
     text = task if isinstance(task, str) else json.dumps(task)
-    return json.loads(ranks.start(2, "benchmarks.links", "--rank", text, link=link))
+    return ranks.start(2, "benchmarks.links", "--rank", text, link=link)
 
 
 def show_steps() -> None:
@@ -218,10 +218,8 @@ def show_tuning() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
-        rank, _ = ranks.join_gloo()
-        result = on_ranks(sys.argv[2])
-        if rank == 0:
-            print(json.dumps(result))
+        ranks.join_gloo()
+        ranks.answer(on_ranks(sys.argv[2]))
         torch.distributed.destroy_process_group()
     else:
         {"accuracy": show_accuracy, "tune": show_tuning}.get("".join(sys.argv[1:]), show_steps)()

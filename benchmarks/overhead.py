@@ -3,7 +3,6 @@
 python -m benchmarks.overhead        # about 2 minutes
 """
 
-import json
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import mpigc
 from benchmarks import ranks
 from benchmarks.timing import print_table
+from mpigc.cluster.rank import launched_size
 from mpigc.cluster.threads import limit_threads
 
 JOBS = Path(__file__).parents[1] / "jobs"
@@ -41,31 +41,33 @@ def bare_round_seconds(order_bytes: int, reply_bytes: int) -> float:
     return (time.perf_counter() - started) / ROUNDS
 
 
-def empty_rounds() -> None:
-    """On ranks: one worker a rank, each with one row of one feature, on the real clock."""
-    from mpi4py import MPI
-
-    workers = MPI.COMM_WORLD.size - 1
-    job = {
+def empty_job(workers: int) -> dict:
+    """Each worker has one row of one feature."""
+    data = {"source": "gaussian-regression", "options": {"rows": workers, "features": 1}}
+    model = {"kind": "least-squares"}
+    return {
         "workers": workers,
         "rounds": ROUNDS,
         "eval_every": ROUNDS,
-        "model.kind": "least-squares",
+        "data": data,
+        "model": model,
     }
-    job["data"] = {"source": "gaussian-regression", "options": {"rows": workers, "features": 1}}
+
+
+def empty_rounds() -> None:
+    workers = launched_size() - 1
     ours, bare = [], []
     for _ in range(5):
-        rounds = ranks.train(job).rounds
+        rounds = ranks.train(empty_job(workers)).rounds
         ours.append(rounds["seconds"][10:].mean())
         bare.append(
             bare_round_seconds(*(rounds[f"bytes_{way}"][-1] // workers for way in ("down", "up")))
         )
-    if MPI.COMM_WORLD.rank == 0:
-        print(json.dumps([statistics.median(ours), statistics.median(bare)]))
+    ranks.answer([statistics.median(ours), statistics.median(bare)])
 
 
 def empty_round_row(size: int) -> tuple:
-    ours, bare = json.loads(ranks.start(size, "benchmarks.overhead", "--rank"))
+    ours, bare = ranks.start(size, "benchmarks.overhead", "--rank")
     return size, 1e3 * ours, 1e3 * bare, 1e3 * (2 * bare + 2e-4)
 
 

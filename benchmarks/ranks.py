@@ -1,14 +1,17 @@
 """Starting a benchmark on ranks, with or without a slow link between them."""
 
+import json
 import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mpigc
 from mpigc.cluster.launch import mpiexec_command
+from mpigc.cluster.rank import launched_rank
 
 _TCP_ONLY = {
     "OMPI_MCA_pml": "ob1",
@@ -21,8 +24,8 @@ _TCP_ONLY = {
 _SCRATCH = "MPIGC_BENCHMARK_SCRATCH"
 
 
-def start(ranks: int, module: str, *arguments: str, link: str | None = None) -> str:
-    """Run a module on ranks of one thread each, and return what they print.
+def start(ranks: int, module: str, *arguments: str, link: str | None = None) -> Any:
+    """Run a module on ranks of one thread each, and return their `answer`.
 
     With `link`, they talk over TCP in a network namespace of their own. It is a rate for `tc`,
     such as "2gbit", which all the traffic shares, or "unshaped".
@@ -37,9 +40,14 @@ def start(ranks: int, module: str, *arguments: str, link: str | None = None) -> 
         added |= _TCP_ONLY
     with TemporaryDirectory() as folder:
         environment = os.environ | added | {_SCRATCH: folder}
-        return subprocess.run(
-            command, env=environment, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
+        subprocess.run(command, env=environment, check=True)
+        return json.loads(Path(folder, "answer").read_text())
+
+
+def answer(result: object) -> None:
+    """Hand rank 0's result back to `start`."""
+    if launched_rank() == 0:
+        (scratch() / "answer").write_text(json.dumps(result))
 
 
 def scratch() -> Path:
@@ -56,12 +64,11 @@ def train(job: "mpigc.Job | dict") -> "mpigc.Run":
     return mpigc.run(job, scratch() / "run.h5", overwrite=True, progress=False)
 
 
-def join_gloo() -> tuple[int, int]:
-    """Make the ranks a PyTorch process group too. Return this one's rank, and their number."""
+def join_gloo() -> None:
+    """Make the ranks a PyTorch process group too."""
     import torch.distributed
     from mpi4py import MPI
 
     rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
     store = f"file://{scratch()}/gloo"
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=size)
-    return rank, size

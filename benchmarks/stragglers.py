@@ -3,7 +3,6 @@
 python -m benchmarks.stragglers        # about 6 minutes
 """
 
-import json
 import math
 import statistics
 import sys
@@ -126,7 +125,7 @@ def on_ranks(task: str) -> dict:
 
 
 def measure(size: int, task: str) -> dict:
-    return json.loads(ranks.start(size, "benchmarks.stragglers", "--rank", task))
+    return ranks.start(size, "benchmarks.stragglers", "--rank", task)
 
 
 def main() -> None:
@@ -162,10 +161,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
-        from mpi4py import MPI
-
-        result = on_ranks(sys.argv[2])
-        if MPI.COMM_WORLD.rank == 0:
-            print(json.dumps(result))
+        ranks.answer(on_ranks(sys.argv[2]))
     else:
         main()
