@@ -108,7 +108,9 @@ def execute(request: Request, ranks: int | None) -> bool:
     """Carry out a request, and return whether the run finished rather than being interrupted."""
     if ranks is not None and ranks < 1:
         raise InputError(f"A job needs at least one rank, not {ranks}.")
-    if launched() or (ranks := ranks or default_ranks(request.job)) == 1:
+    if launched():
+        return train_here(request, ranks, _print_error)
+    if (ranks := ranks or default_ranks(request.job)) == 1:
         return train_here(request, ranks, _print_error)
     return _train_on_new_ranks(request, ranks)
 

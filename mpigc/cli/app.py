@@ -6,9 +6,13 @@ import typer
 
 from mpigc.cli import analyze, data, doctor, replay, report, run, submit, sweep
 
-_PLAIN = {"rich_markup_mode": None, "no_args_is_help": True}  # Rich would double --help's time
-
-app = typer.Typer(pretty_exceptions_enable=False, add_completion=False, **_PLAIN)
+# Help is plain text: loading Rich would double the time that it takes.
+app = typer.Typer(
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    rich_markup_mode=None,
+    no_args_is_help=True,
+)
 for command in (
     run.run,
     sweep.sweep,
@@ -20,7 +24,7 @@ for command in (
 ):
     app.command()(command)
 
-data_app = typer.Typer(help="Manage the named data sets.", **_PLAIN)
+data_app = typer.Typer(help="Manage the named data sets.", no_args_is_help=True)
 data_app.command()(data.fetch)
 app.add_typer(data_app, name="data")
 

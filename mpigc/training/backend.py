@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mpigc.compression import Encoder
+from mpigc.compression import Codec, Encoder
 from mpigc.jit import kernel
 from mpigc.models import Model
 
@@ -27,8 +27,8 @@ class HostBackend:
     def to_host(self, array: Any) -> np.ndarray:
         return array
 
-    def encoder(self, *arguments: Any, **options: Any) -> Any:
-        return Encoder(*arguments, **options)
+    def encoder(self, codec: Codec, feedback: str, streams: int, **options: Any) -> Any:
+        return Encoder(codec, feedback, streams, **options)
 
     def mix(
         self, starts: np.ndarray, rows: np.ndarray, weights: np.ndarray, vectors: Any, out: Any
@@ -49,10 +49,10 @@ class DeviceBackend(HostBackend):
     def to_host(self, array: Any) -> np.ndarray:
         return array.cpu().numpy()
 
-    def encoder(self, *arguments: Any, **options: Any) -> Any:
+    def encoder(self, codec: Codec, feedback: str, streams: int, **options: Any) -> Any:
         from mpigc.compression.device import DeviceEncoder
 
-        return DeviceEncoder(*arguments, device=self._model.device, **options)
+        return DeviceEncoder(codec, feedback, streams, self._model.device, **options)
 
     def mix(
         self, starts: np.ndarray, rows: np.ndarray, weights: np.ndarray, vectors: Any, out: Any

@@ -85,7 +85,7 @@ class RealClock(Clock):
             if len(workers) or deaths != crew.deaths:
                 deaths = crew.deaths
                 latency[workers], awaited[workers] = time.perf_counter() - started, False
-                closing = self.rule.add(workers, np.count_nonzero(awaited & crew.living))
+                closing = self.rule.add(workers, int(np.count_nonzero(awaited & crew.living)))
             if closing is None and self._stop_requested():
                 raise Interrupted
             return closing is not None
