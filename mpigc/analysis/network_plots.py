@@ -59,7 +59,8 @@ def draw_slot(axes: "Axes", links: Links, slot: Slot) -> None:
         ("collision", ~(slot.broadcast | decoded | quiet), "C1", "X"),
         ("quiet", quiet, "#999999", "."),
     ]:
-        axes.scatter(*points[chosen[shown]].T, s=45, c=color, marker=marker, label=label, zorder=3)
+        x, y = points[chosen[shown]].T
+        axes.scatter(x, y, s=45, c=color, marker=marker, label=label, zorder=3)
     axes.legend(
         loc="upper center", bbox_to_anchor=(0.5, 0), ncols=4, handletextpad=0, columnspacing=0.6
     )

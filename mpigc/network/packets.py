@@ -26,17 +26,22 @@ def pick(vectors: np.ndarray, nodes: np.ndarray, columns: np.ndarray | None) -> 
     return vectors[nodes] if columns is None else vectors[nodes[:, None], columns]
 
 
-def mix(states: np.ndarray, inbox: Inbox, weights: np.ndarray) -> None:
+def mix(
+    states: np.ndarray, inbox: Inbox, weights: np.ndarray, moves: np.ndarray | None = None
+) -> None:
     """Set xᵢ to Σⱼ wᵢⱼ xⱼ + (1 − Σⱼ wᵢⱼ) xᵢ over the packets heard, in the columns that they carry.
 
-    This is equation 8: the weight of a link that failed stays with the receiver.
+    This is equation 8: the weight of a link that failed stays with the receiver. If each node
+    heard at most one packet, `moves` may collect the changes of the leading columns.
     """
-    _mix(states, inbox.columns, inbox.packets, inbox.rows, inbox.receivers, weights[inbox.links])
+    columns, packets, rows, receivers, links = inbox
+    _mix(states, moves, columns, packets, rows, receivers, weights[links])
 
 
 @kernel()
 def _mix(
     states: np.ndarray,
+    moves: np.ndarray | None,
     columns: np.ndarray | None,
     packets: np.ndarray,
     rows: np.ndarray,
@@ -54,6 +59,11 @@ def _mix(
                 later += 1
         state, packet = states[receiver], packets[rows[delivery]]
         own, other = real(kept), real(weights[delivery])
+        if moves is not None:
+            moved = moves[receiver]
+            for entry in range(width - len(state) + len(moved)):
+                column = entry if columns is None else columns[entry]
+                moved[column] += other * (packet[entry] - state[column])
         for entry in range(width):
             column = entry if columns is None else columns[entry]
             state[column] = own * state[column] + other * packet[entry]

@@ -80,9 +80,7 @@ class Nodes:
             self.states[:, self._split :] = self._gradients[:, self._split :]
 
     def hear(self, inbox: Inbox) -> None:
-        if self._echo:
-            self._echo.hear(self.states, inbox, self._weights)
-        mix(self.states, inbox, self._weights)
+        mix(self.states, inbox, self._weights, self._echo.pending if self._echo else None)
         if self._echo:
             self._echo.release(self.states)
         if self.tracker:

@@ -81,6 +81,13 @@ def test_files_that_networkx_writes_give_the_same_graph(tmp_path):
     assert edges_of(15, topology=graph) == expected
 
 
+def test_a_reference_may_name_a_graph(tmp_path):
+    (tmp_path / "mesh.py").write_text("import networkx\npath = networkx.path_graph(3)\nsize = 3\n")
+    assert edges_of(3, topology=f"{tmp_path}/mesh.py:path") == [[0, 1], [1, 2]]
+    with pytest.raises(InputError, match="must give a NetworkX graph, not int"):
+        edges_of(3, topology=f"{tmp_path}/mesh.py:size")
+
+
 def test_a_broken_graphml_file_is_named(tmp_path):
     (path := tmp_path / "mesh.graphml").write_text("<graphml><graph>")
     with pytest.raises(InputError, match=r"mesh.graphml is not valid GraphML.*line 1"):
