@@ -1,6 +1,7 @@
 """From a job's `[code]` table to its assignment matrix."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,7 @@ def _require_existence(name: str, scheme: Scheme, workers: int, replication: int
     mends += [f"code.replication = {_either(copies)}"] if copies else []
     if not mends:
         for other in sorted(range(2, _LARGEST_REPLICATION), key=lambda d: abs(d - replication)):
-            if counts := _nearest(workers, _SEARCH_RANGE, lambda count, d=other: exists(count, d)):
+            if counts := _nearest(workers, _SEARCH_RANGE, partial(exists, copies=other)):
                 mends = [f"code.replication = {other} and workers = {_either(counts)}"]
                 break
     rule = scheme.rule

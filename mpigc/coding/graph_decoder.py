@@ -40,9 +40,15 @@ class GraphDecoder:
         return cls(assignment, ends, least_norm)
 
     def weights(self, alive: ArrayLike) -> np.ndarray:
-        solve = _least_norm_weights if self._least_norm else _forest_weights
         mask = as_mask(alive, len(self._ends))
-        return solve(self._starts, self._edges, self._neighbours, self._ends, mask)
+        graph = self._starts, self._edges, self._neighbours, self._ends, mask
+        weights, demand = np.zeros(len(mask)), np.empty(self._vertices)
+        demand.fill(1)
+        _add_forest_solution(*graph, demand, weights)
+        if self._least_norm:
+            _shrink_weights(self._ends, mask, demand, weights)
+            _add_forest_solution(*graph, demand, weights)
+        return weights
 
     def exact_test(self) -> "GraphTest":
         return GraphTest(self._vertices, self._ends)
@@ -176,29 +182,11 @@ def _add_forest_solution(
 
 
 @kernel()
-def _forest_weights(
-    starts: np.ndarray,
-    edges: np.ndarray,
-    neighbours: np.ndarray,
-    ends: np.ndarray,
-    alive: np.ndarray,
-) -> np.ndarray:
-    weights = np.zeros(len(ends))
-    _add_forest_solution(starts, edges, neighbours, ends, alive, np.ones(len(starts) - 1), weights)
-    return weights
-
-
-@kernel()
-def _least_norm_weights(
-    starts: np.ndarray,
-    edges: np.ndarray,
-    neighbours: np.ndarray,
-    ends: np.ndarray,
-    alive: np.ndarray,
-) -> np.ndarray:
-    """Solve AAᵀy = α* and take w = Aᵀy, then meet what is left of α* on the forest."""
-    weights = _forest_weights(starts, edges, neighbours, ends, alive)
-    vertices = len(starts) - 1
+def _shrink_weights(
+    ends: np.ndarray, alive: np.ndarray, demand: np.ndarray, weights: np.ndarray
+) -> None:
+    """Replace w by Aᵀy, where AAᵀy ≈ Aw. Write what that leaves of 1 − Aw into `demand`."""
+    vertices = len(demand)
     alpha, degrees = np.zeros(vertices), np.zeros(vertices)
     living, count = np.empty((len(ends), 2), np.uint32), 0
     for edge in range(len(ends)):
@@ -209,13 +197,11 @@ def _least_norm_weights(
         count += alive[edge]
 
     potentials = _conjugate_gradients(living[:count], degrees, alpha)
-    demand = np.ones(vertices)
+    demand.fill(1)
     for edge in range(len(ends)):
         weights[edge] = alive[edge] * (potentials[ends[edge, 0]] + potentials[ends[edge, 1]])
         demand[ends[edge, 0]] -= weights[edge]
         demand[ends[edge, 1]] -= weights[edge]
-    _add_forest_solution(starts, edges, neighbours, ends, alive, demand, weights)
-    return weights
 
 
 @kernel()

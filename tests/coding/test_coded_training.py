@@ -6,6 +6,8 @@ import pytest
 import mpigc
 from mpigc.data.generated import GaussianRegression
 from mpigc.errors import InputError
+from mpigc.job import load_job
+from mpigc.job.sweep import points
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 JOB = {
@@ -80,3 +82,15 @@ def test_an_automatic_timeout_cuts_off_stragglers(train):
     run = train({"stragglers": stragglers, "server.timeout": "auto", "rounds": 200})
     assert run.rounds["seconds"][5:].max() < 0.01
     assert run.rounds["responded"].mean() == pytest.approx(0.8, abs=0.03)
+
+
+def test_default_feedback_keeps_the_accuracy_of_a_compressed_code(tmp_path):
+    features, targets = GaussianRegression(features=200).arrays()
+    least = np.linalg.lstsq(np.column_stack([features, np.ones(2400)]), targets)[1][0] / 2400
+    excess = {}
+    for _, job in points(load_job(EXAMPLES.parent / "jobs/coding-compression.toml")):
+        if job.seed == 0 and "memory" not in job.label:
+            run = mpigc.run(job, tmp_path / "run.h5", ranks=1, overwrite=True, progress=False)
+            excess[job.label] = run.evaluations["train_loss"][100:].mean() - least
+    compressed = excess["graph, Top-K, default feedback"]
+    assert 0 < compressed < min(3 * excess["graph"], excess["uncoded"] / 10)
