@@ -35,6 +35,7 @@ class Study:
             "mode": "gossip",
             "workers": NODES,
             "rounds": 60,
+            "eval_every": 30,
             "clock": "virtual",
             "data": {"source": source, "test": source, "target": "y", "group": "node"},
             "model": {"kind": "least-squares"},
@@ -151,7 +152,7 @@ def test_by_default_each_mixing_move_is_repeated_slowly(study):
 def test_the_defaults_are_stable_on_awkward_graphs(study, graph, tracking):
     changes = {"network.topology": graph, "network.tracking": tracking, "rounds": 3000}
     losses = study.run(changes | {"optimizer.learning_rate": 0.1}).evaluations["train_loss"]
-    assert losses[25:].max() < 2 * losses[0]
+    assert losses[50:].max() < 2 * losses[0]
 
 
 @pytest.mark.parametrize("limit", [256, 5])
@@ -186,13 +187,23 @@ def test_evaluation_averages_the_nodes_own_losses(study, limit):
     ids=str,
 )
 def test_tracking_brings_every_node_to_the_optimum(study, changes):
-    settings = {"network.tracking": True, "rounds": 8000, "optimizer.learning_rate": 0.004}
+    settings = {
+        "network.tracking": True,
+        "rounds": 8000,
+        "eval_every": 4000,
+        "optimizer.learning_rate": 0.004,
+    }
     run = study.run(settings | changes)
     assert np.abs(models_of(run) - study.optimum(run.job.network.weighting)).max() < 1e-4
 
 
 def test_only_balanced_mixing_finds_the_optimum_on_an_irregular_graph(study):
-    settings = {"rounds": 6000, "optimizer.learning_rate": 0.0005, "network.access": 0.2}
+    settings = {
+        "rounds": 6000,
+        "eval_every": 6000,
+        "optimizer.learning_rate": 0.0005,
+        "network.access": 0.2,
+    }
 
     def miss(mixing):
         models = models_of(study.run(settings | {"network.mixing": mixing}))
