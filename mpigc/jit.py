@@ -1,5 +1,6 @@
 """How every hot loop is compiled, and how it uses a rank's spare cores."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -65,3 +66,6 @@ def spread(function: Callable[..., Any], units: int, entries: int, *arguments: A
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="mpigc-kernel")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the threads

@@ -45,7 +45,6 @@ class Codec(ABC):
     """A compressor bound to a layout. It has no state, and handles many vectors in a call."""
 
     dense = False  # the payload is the vector itself
-    data_independent = False  # the key alone says which entries are sent
 
     def __init__(
         self, layout: Layout, entries: int, other_bytes: int = 0, half: bool = False

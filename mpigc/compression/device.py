@@ -35,6 +35,7 @@ class DeviceEncoder:
         device: torch.device | str,
         *,
         momentum: float = 0.0,
+        masking: bool = False,
         hold: bool = False,
     ) -> None:
         if not (codec.dense or isinstance(codec, SparseCodec)):
@@ -43,6 +44,7 @@ class DeviceEncoder:
                 "Use the CPU, or maxpool, randpool, topk or randk."
             )
         self.codec, self.feedback, self.momentum, self.hold = codec, feedback, momentum, hold
+        self.masking = masking and bool(momentum) and feedback == "memory"
         self.state_names = state_names(feedback, momentum)
         self._shape = (streams, codec.layout.size)
         dtype = getattr(torch, codec.layout.dtype.name)
@@ -117,6 +119,8 @@ class DeviceEncoder:
         if self.feedback == "ef21":
             new["estimate"] = old["estimate"].clone()
             new["estimate"][indices] += values.to(work.dtype)
+        if self.masking and isinstance(codec, SparseCodec):
+            new["velocity"][indices] *= float(codec.share)
         finite = _write_payload(codec, values, positions, vector.isfinite().all(), key, out)
         self._held[stream] = new if finite else old
         if not self.hold:

@@ -3,7 +3,10 @@
     memory    c = C(m + g),  m ← m + g − c,  and the receiver uses c
     ef21      c = C(g − h),  h ← h + c on both sides,  and the receiver uses h
 
-With momentum β, g is replaced by the velocity u ← βu + g.
+With momentum β, g is replaced by the velocity u ← βu + g. An entry that has waited in the memory
+has a stale velocity, so *masking* damps u wherever an entry is sent (Lin et al., arXiv 1712.01887).
+They clear it. Here it is multiplied by the share of entries that are sent: nearly the same, but
+plain momentum when all are. It suits noisy gradients only, because it moves the point of rest.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +15,7 @@ import numpy as np
 
 from mpigc.compression.codec import Codec, DenseCodec
 from mpigc.compression.flow import BASE, KEPT, PAYLOAD, SOURCES, row_addresses
+from mpigc.compression.sparse import SparseCodec
 from mpigc.errors import InputError, suggest
 
 _STATE_NAMES = {"none": [], "memory": ["residual"], "ef21": ["estimate"]}
@@ -33,8 +37,8 @@ def check_state(state: Mapping[str, np.ndarray], names: Sequence[str], shape: tu
         )
 
 
-def _addresses(vectors: np.ndarray) -> np.ndarray:
-    return row_addresses(vectors, vectors.shape[1], vectors.dtype, np.arange(len(vectors)))
+def _addresses(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return row_addresses(vectors, vectors.shape[1], vectors.dtype, rows)
 
 
 class Encoder:
@@ -50,17 +54,15 @@ class Encoder:
         streams: int,
         *,
         momentum: float = 0.0,
+        masking: bool = False,
         hold: bool = False,
     ) -> None:
         self.codec, self.feedback, self.momentum, self.hold = codec, feedback, momentum, hold
+        self.masking = masking and bool(momentum) and feedback == "memory"
         # A held change is written to a stream's other side, and a commit only swaps the sides.
         shape = ((1 + hold) * streams, codec.layout.size)
         self.state_names = state_names(feedback, momentum)
         self._vectors = {name: np.zeros(shape, codec.layout.dtype) for name in self.state_names}
-        self._addresses = {
-            name: _addresses(vectors).reshape(1 + hold, streams)
-            for name, vectors in self._vectors.items()
-        }
         self._side = np.zeros(streams, np.int64)
         self._held = np.zeros(streams, np.bool_)
 
@@ -124,6 +126,8 @@ class Encoder:
             self._send_change(flow, streams, codec)
         else:
             codec.select(flow, codec.one)
+        if self.masking and isinstance(codec, SparseCodec):
+            codec.damp_sent(self._old_and_new("velocity", streams)[1], flow[:, PAYLOAD].copy())
         return finite
 
     def _send_change(self, flow: np.ndarray, streams: np.ndarray, codec: Codec) -> None:
@@ -136,8 +140,9 @@ class Encoder:
         codec.add_each(new, flow[:, PAYLOAD].copy(), np.ones(len(flow)))
 
     def _old_and_new(self, name: str, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        addresses, side = self._addresses[name], self._side[streams]
-        return addresses[side, streams], addresses[side ^ self.hold, streams]
+        vectors, side, count = self._vectors[name], self._side[streams], len(self._side)
+        old = _addresses(vectors, side * count + streams)
+        return old, _addresses(vectors, (1 - side) * count + streams) if self.hold else old
 
 
 class Combiner:
@@ -149,7 +154,6 @@ class Combiner:
         self._estimates = np.zeros(
             (workers * len(self._names), codec.layout.size), codec.layout.dtype
         )
-        self._addresses = _addresses(self._estimates)
         self._dense = DenseCodec(codec.layout)
 
     def add(
@@ -166,7 +170,7 @@ class Combiner:
             codec.add(target, payloads, workers, weights)
             return
         finite = codec.finite(payloads)[workers]
-        estimates = self._addresses[workers]
+        estimates = _addresses(self._estimates, workers)
         codec.add_each(estimates, codec.payload_addresses(payloads, workers), finite * 1.0)
         self._dense.add_at(target, estimates, np.where(finite | (weights == 0), weights, np.nan))
 

@@ -105,7 +105,7 @@ def tensor_addresses(
         if tensor is None:
             addresses.append(address_of(zeros) - offset * zeros.itemsize)
         elif tensor.shape == shape and tensor.dtype == layout.dtype and tensor.flags.c_contiguous:
-            addresses.append(address_of(tensor.ravel()) - offset * tensor.itemsize)
+            addresses.append(address_of(tensor) - offset * tensor.itemsize)
         else:
             raise ValueError(
                 f"expected a C-contiguous {shape} {layout.dtype}, got {tensor.shape} {tensor.dtype}"

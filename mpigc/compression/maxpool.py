@@ -89,6 +89,7 @@ def _search_columns(band: Any, best: Any, places: Any, upcoming: Any) -> None:
             top = if_above(new, top, new, top)
         store(best, left, LANES, top)
         store(places, left, LANES, place)
+    store(best, columns, LANES, load(work, 0, 0))  # zeros fill a partial last window
 
 
 @inner
@@ -108,24 +109,35 @@ def _search_window(band: Any, left: int, width: int, upcoming: Any) -> int:
 
 
 @stage
+def _search_across(best: Any, places: Any, width: int, count: int, winners: Any) -> int:
+    """Find the winning place of narrow windows from their columns'. Return the first left open.
+
+    A window is left open, as −1, if a later column might tie in an earlier row.
+    """
+    for window in range(count):  # two short loops keep more windows in flight than one would
+        lanes = load(best, window * width, width)
+        winners[window] = bits_at_least(lanes, repeated(largest(lanes), lanes))
+    first_open = count
+    for window in range(count):
+        marks = winners[window]
+        winners[window] = place = magnitude(places[window * width + trailing_zeros(marks)])
+        if (marks & (marks - 1)) * (place >> 16):
+            winners[window], first_open = -1, min(first_open, window)
+    return first_open
+
+
+@stage
 def _search_band(band: Any, width: int, best: Any, places: Any, winners: Any, upcoming: Any) -> int:
     """Write the winning place of each window, and return how many there are."""
     columns = band[2]
-    window = left = 0
+    count, first_open = -(-columns // width), 0
     if width <= LANES:
         _search_columns(band, best, places, upcoming)
-        while left + width <= columns:
-            lanes = load(best, left, width)
-            marks = bits_at_least(lanes, repeated(largest(lanes), lanes))
-            place = magnitude(places[left + trailing_zeros(marks)])
-            if (marks & (marks - 1)) * (place >> 16):  # a later column may tie in an earlier row
-                place = _search_window(band, left, width, upcoming)
-            winners[window] = place
-            window, left = window + 1, left + width
-    while left < columns:
-        winners[window] = _search_window(band, left, width, upcoming)
-        window, left = window + 1, left + width
-    return window
+        first_open = _search_across(best, places, width, count, winners)
+    for window in range(first_open, count):
+        if width > LANES or winners[window] < 0:
+            winners[window] = _search_window(band, window * width, width, upcoming)
+    return count
 
 
 @stage

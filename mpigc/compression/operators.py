@@ -95,6 +95,10 @@ class Sparsifier(ABC):
     def decode(self, encoded: bytes, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return Payload(self._codec_of(shape, dtype), np.frombuffer(encoded, np.uint8)).to_dense()
 
+    def _describe(self, *arguments: object) -> str:
+        arguments += ("precision=16",) * (self.precision == 16)
+        return f"{type(self).__name__}({', '.join(map(str, arguments))})"
+
     def _codec_of(self, shape: tuple[int, ...], dtype: np.dtype) -> Codec:
         if (shape, dtype) not in self._codecs:
             self._codecs[shape, dtype] = self.codec(Layout({"array": shape}, dtype))
@@ -109,7 +113,7 @@ class _ByStride(Sparsifier):
         self.stride = int(stride)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.stride}, precision={self.precision})"
+        return self._describe(self.stride)
 
 
 class _ByRatio(Sparsifier):
@@ -129,8 +133,7 @@ class _ByRatio(Sparsifier):
         self.ratio, self.scope = float(ratio), scope
 
     def __repr__(self) -> str:
-        name = type(self).__name__
-        return f"{name}({self.ratio}, scope={self.scope!r}, precision={self.precision})"
+        return self._describe(self.ratio, *["scope='model'"] * (self.scope == "model"))
 
 
 class MaxPool(_ByStride):

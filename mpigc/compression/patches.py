@@ -4,8 +4,6 @@ A patch is the number of entries, their values and their positions. If that woul
 than the whole vector, it is the whole vector. Entries are compared and copied as bits.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -80,7 +78,7 @@ def apply_patch(vector: np.ndarray, patch: np.ndarray) -> None:
 
 
 @kernel()
-def _record(new: np.ndarray, old: np.ndarray, changed_at: np.ndarray, version: Any) -> None:
+def _record(new: np.ndarray, old: np.ndarray, changed_at: np.ndarray, version: int) -> None:
     for index in range(len(new)):
-        changed_at[index] = version if new[index] != old[index] else changed_at[index]
-        old[index] = new[index]
+        if new[index] != old[index]:
+            old[index], changed_at[index] = new[index], version

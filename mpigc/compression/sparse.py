@@ -40,6 +40,16 @@ class SparseCodec(Codec):
                 targets[part], payloads[part], weights[part], indices, size, self.one, self.half
             )
 
+    @property
+    def share(self) -> Any:
+        """The share of the entries that are sent."""
+        return self.layout.dtype.type(self.entries / max(self.layout.size, 1))
+
+    def damp_sent(self, targets: np.ndarray, payloads: np.ndarray) -> None:
+        """Multiply the vector at each target by `share`, at the indices of its payload."""
+        for part in self.batches(len(payloads)):
+            _scale_at(targets[part], self.locate(payloads[part]), self.share)
+
     def batches(self, count: int) -> list[slice]:
         step = 1 + _INDICES_AT_ONCE // (self.entries + 1)
         return [slice(start, start + step) for start in range(0, count, step)]
@@ -47,8 +57,6 @@ class SparseCodec(Codec):
 
 class RandomCodec(SparseCodec):
     """A sparsifier that draws its indices from a key, and sends the key in their place."""
-
-    data_independent = True
 
     @abstractmethod
     def draw(self, keys: np.ndarray) -> np.ndarray:
@@ -92,6 +100,13 @@ def _scatter(
         for entry in range(indices.shape[1] if weight else 0):
             index = min(indices[number, entry], size - 1)  # a damaged payload stays in bounds
             target[index] += type(like)(weight) * sent_value(payload, entry, like, half)
+
+
+@kernel()
+def _scale_at(targets: np.ndarray, indices: np.ndarray, factor: Any) -> None:
+    for number, address in enumerate(targets):
+        for index in indices[number]:
+            pointer(address, factor)[index] *= factor
 
 
 @kernel()

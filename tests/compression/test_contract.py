@@ -1,5 +1,7 @@
 """What training relies on, for every kind of codec, built-in or a user's."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -81,7 +83,7 @@ def test_unpack_lists_what_add_adds(codec, gradients):
 @pytest.mark.parametrize("feedback", FEEDBACKS)
 @pytest.mark.parametrize(("momentum", "hold"), [(0.0, False), (0.5, True)])
 def test_feedback_follows_its_equations(codec, gradients, feedback, momentum, hold):
-    encoder = Encoder(codec, feedback, 3, momentum=momentum, hold=hold)
+    encoder = Encoder(codec, feedback, 3, momentum=momentum, masking=True, hold=hold)
     combiner = Combiner(codec, feedback, 3)
     velocity, residual, estimate = np.zeros((3, 3, codec.layout.size), codec.layout.dtype)
     weights = np.array([0.5, 0.0, 2.0])
@@ -94,6 +96,8 @@ def test_feedback_follows_its_equations(codec, gradients, feedback, momentum, ho
         assert_array_equal(payloads, pack(used, work[feedback]))
         sent = expand(used, payloads)
         residual, estimate = work["memory"] - sent, estimate + sent
+        if feedback == "memory" and isinstance(used, SparseCodec):
+            velocity[sent != 0] *= used.entries / used.layout.size
         expected = {"velocity": velocity, "residual": residual, "estimate": estimate}
         assert_same_state(encoder.state(), {name: expected[name] for name in encoder.state_names})
         total = np.zeros_like(sent[0])
@@ -146,6 +150,12 @@ def test_separate_tensors_encode_as_the_flat_vector(codec, gradients):
         assert separate.encode_tensors(1, tensors, int(KEYS[1]), out[0])
         assert_array_equal(out, encode(flat, vector, STREAMS[1:2]))
     assert_same_state(separate.state(), flat.state())
+
+
+def test_a_copied_encoder_has_its_own_state(codec, gradients):
+    original = Encoder(codec, "memory", 3)
+    encode(copy.deepcopy(original), gradients(3))
+    assert not original.state()["residual"].any()
 
 
 def test_restored_state_continues_alike(codec, gradients):

@@ -24,7 +24,9 @@ def device(request, codec):
 
 
 @pytest.mark.parametrize("feedback", ["none", "memory", "ef21"])
-@pytest.mark.parametrize("options", [{}, {"momentum": 0.9, "hold": True}], ids=["plain", "held"])
+@pytest.mark.parametrize(
+    "options", [{}, {"momentum": 0.9, "masking": True, "hold": True}], ids=["plain", "held"]
+)
 def test_payloads_and_state_equal_the_kernels(codec, gradients, device, feedback, options):
     host = Encoder(codec, feedback, 2, **options)
     other = DeviceEncoder(codec, feedback, 2, device, **options)

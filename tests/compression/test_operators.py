@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mpigc import InputError
 from mpigc.compression import ErrorFeedback, MaxPool, RandK, RandPool, TopK, codec_for
 from mpigc.layout import Layout
+from mpigc.randomness import subkeys
 
 SHAPES = [(), (0,), (3, 0), (1,), (7,), (1, 1), (2, 3), (1, 90), (90, 1), (300, 3), (23, 37)]
 SHAPES += [(6, 5, 3, 3), (5000,), (700, 18), (11, 8300)]
@@ -116,11 +117,9 @@ def test_topk_on_any_array(array, thousandths):
 
 
 def test_topk_is_exact_when_its_sample_misleads():
-    """With memory, entries that the sample sees can be made the only large ones."""
-    from mpigc.randomness import subkeys
-
+    """The entries that the sample sees are made the only large ones."""
     size = 64000
-    samples = int(size ** (2 / 3) / 2)
+    samples = int(size ** (2 / 3) / 3)
     spacing = size // samples
     jitter = (subkeys(0, np.arange(samples)) >> 32).astype(np.int64) * spacing >> 32
     array = draw((size,))

@@ -1,0 +1,172 @@
+"""The K entries of largest magnitude, exactly, in one pass. Of those that tie, the first win.
+
+A sample gives a floor that a few more than K entries reach. One pass takes those candidates out of
+the residual, and the few that lose are put back. Too many candidates raise the floor on the way.
+Too few, which is rare, cost a second pass. Magnitudes and floors are floats' bits, as integers.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+
+from mpigc.compression.flow import (
+    BASE,
+    KEPT,
+    RUN,
+    SOURCES,
+    entry_address,
+    inner,
+    look_ahead,
+    mix,
+    terms_of,
+    work_entry,
+)
+from mpigc.compression.machine import (
+    LANES,
+    bits_at_least,
+    count_bits,
+    magnitude,
+    pointer,
+    prefetch,
+    repeated,
+)
+from mpigc.jit import kernel
+from mpigc.randomness import random_bits
+
+Entries = tuple[np.ndarray, np.ndarray]  # ascending uint32 indices, and their values
+
+
+@kernel()
+def _nth_largest(values: np.ndarray, rank: int) -> tuple[int, int]:
+    """Return the magnitude of that rank (from 1), and how many of its ties are within the rank."""
+    while True:  # each turn narrows the values to the bucket of a histogram that holds the rank
+        low = high = magnitude(values[0])
+        for index in range(len(values)):
+            low, high = min(low, magnitude(values[index])), max(high, magnitude(values[index]))
+        if low == high:
+            return low, rank
+        shift = max(0, leading_zeros(min(len(values), 2048)) - leading_zeros(high - low) + 1)
+        bucket = (high - low) >> shift
+        tally = np.zeros(bucket + 1, np.uint32)
+        for index in range(len(values)):
+            tally[np.uint64((magnitude(values[index]) - low) >> shift)] += 1
+        while tally[bucket] < rank:
+            rank -= tally[bucket]
+            bucket -= 1
+        members, count = np.empty(tally[bucket] + 1, values.dtype), 0
+        for index in range(len(values)):
+            members[np.uint64(count)] = values[index]
+            count += (magnitude(values[index]) - low) >> shift == bucket
+        values = members[:count]
+
+
+@kernel()
+def estimate_floor(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int) -> int:
+    """Return a magnitude that `wanted` entries reach, with three standard deviations to spare."""
+    start = runs[0, 1]
+    size = runs[-1, 1] + runs[-1, 2] - start
+    samples = int(size ** (2 / 3) / 3)
+    expected = samples * wanted / size
+    rank = int(expected + 3 * expected**0.5 + 2)
+    if 2 * rank > samples:
+        return 0
+    values, spacing, run = np.empty(samples, type(factor)), size // samples, 0
+    for sample in range(samples):  # jittered, since a fixed step could stay in one column
+        jitter = np.int64(random_bits(np.uint64(0), np.uint64(sample)) >> np.uint64(32))
+        index = start + sample * spacing + (jitter * spacing >> 32)
+        while runs[run, 0] != runs[-1, 0] and index >= runs[run + 1, 1]:
+            run += 1
+        values[sample] = work_entry(terms_of(row, factor, runs[run, 0]), index)
+    return _nth_largest(values, rank)[0]
+
+
+@kernel()
+def _keep_best(kept: int, indices: np.ndarray, values: np.ndarray, wanted: int) -> int:
+    """Move the best candidates to the front, put the rest back, and return the new floor."""
+    least, ties = _nth_largest(values, wanted)
+    lost_indices = np.empty(len(values) - wanted + 1, indices.dtype)
+    lost_values = np.empty(len(lost_indices), values.dtype)
+    won = 0
+    for candidate in range(len(values)):  # each is written to both lists, to save a branch
+        index, value, lost = indices[candidate], values[candidate], np.uint64(candidate - won)
+        indices[np.uint64(won)] = lost_indices[lost] = index
+        values[np.uint64(won)] = lost_values[lost] = value
+        ties -= magnitude(value) == least
+        won += magnitude(value) >= least + (ties < 0)
+    _put_back(kept, lost_indices[:-1], lost_values[:-1])
+    return least + 1
+
+
+@inner
+def _put_back(kept: int, indices: np.ndarray, values: np.ndarray) -> None:
+    for loser in range(len(values) if kept else 0):
+        residual = pointer(kept, values[loser])
+        prefetch(residual, indices[min(loser + 32, len(values) - 1)])
+        residual[indices[loser]] = values[loser]
+
+
+@inner
+def _mark_block(terms: Any, index: int, count: int, work: Any, floor: int) -> int:
+    """Mix up to 64 entries, and return a bit for each one whose magnitude reaches `floor`."""
+    marks = 0
+    for lane in range(0, 64, LANES):
+        look_ahead(terms, index + lane + RUN)
+        new = mix(terms, index + lane, count - lane, work, index + lane)
+        marks |= bits_at_least(new, repeated(floor, new)) << lane
+    return marks if count == 64 else marks & ((1 << count) - 1)
+
+
+@inner
+def _list_marks(marks: int, start: int, indices: Any, count: int) -> int:
+    """Append the marked indices, four at a time: writing too many is cheaper than a branch."""
+    total = count + count_bits(marks)
+    while True:
+        for extra in range(4):
+            indices[np.uint64(count + extra)] = start + trailing_zeros(marks)
+            marks &= marks - 1
+        count += 4
+        if not marks:
+            return total
+
+
+@kernel()
+def gather(
+    first: int, last: int, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: int
+) -> Entries:
+    """Take out candidates that include the best `wanted` of those that reach `floor`."""
+    room = min(2 * wanted + 2 * RUN, (last - first) * RUN)
+    indices, values = np.empty(room + 4, np.uint32), np.empty(room + RUN, type(factor))
+    count = 0
+    for run in runs[first:last]:
+        start, stop, terms = run[1], run[1] + run[2], terms_of(row, factor, run[0])
+        if count + run[2] > room:
+            floor, count = _keep_best(row[KEPT], indices, values[:count], wanted), wanted
+        # Where nothing is kept, the run is mixed into the spare end of `values`.
+        spare = entry_address(np.int64(values.ctypes.data), room - start, factor)
+        work, earlier = pointer(row[KEPT] or spare, factor), count
+        for index in range(start, stop, 64):
+            if index + 64 <= stop:
+                marks = _mark_block(terms, index, 64, work, floor)
+            else:
+                marks = _mark_block(terms, index, stop - index, work, floor)
+            count = _list_marks(marks, index, indices, count)
+        for candidate in range(np.uint64(earlier), np.uint64(count)):
+            values[candidate] = work[indices[candidate]]
+            work[indices[candidate]] = 0
+    return indices[:count], values[:count]
+
+
+@kernel()
+def choose(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, found: Entries) -> Entries:
+    """Return the best of the candidates or, if they are too few, of a pass without a floor."""
+    indices, values = found
+    if len(values) < wanted:
+        again, zero = row.copy(), np.int64(0)
+        if row[KEPT]:  # the sums are there already
+            _put_back(row[KEPT], indices, values)
+            again[BASE] = 0
+            again[SOURCES:] = row[KEPT]
+        indices, values = gather(zero, len(runs), again, factor, runs, wanted, zero)
+    _keep_best(row[KEPT], indices, values, wanted)
+    return indices[:wanted], values[:wanted]
