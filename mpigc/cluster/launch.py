@@ -8,19 +8,22 @@ from mpigc.cluster.library import find_library, find_mpiexec
 from mpigc.cluster.rank import SUPERVISED, launched, launched_size, notify, started_by_mpiexec
 from mpigc.errors import InputError
 
-__all__ = ["check_launch", "launch", "launched", "mpiexec_command", "skip_fabric_search"]
+__all__ = ["check_launch", "launch", "launched", "mpiexec_command", "tune_open_mpi"]
 
 _SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib,usnic"}
 
 
-def skip_fabric_search() -> None:
-    """Save the second in which Open MPI looks for a network that one host does not need.
-
-    Call this before MPI starts. A transport that the user has chosen is left alone.
-    """
+def tune_open_mpi() -> None:
+    """Call this in a rank before MPI starts. What the user has set is left alone."""
     one_host = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(launched_size())
     if one_host and os.environ.keys().isdisjoint(_SHARED_MEMORY):
-        os.environ.update(_SHARED_MEMORY)
+        os.environ.update(_SHARED_MEMORY)  # looking for a fabric takes a second
+    if "OMPI_MCA_mpi_ft_enable" in os.environ:
+        # The barrier in MPI_Finalize can wait for ever for a rank that has died.
+        os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")
+
+
+skip_fabric_search = tune_open_mpi
 
 
 def check_launch(world_size: int) -> None:

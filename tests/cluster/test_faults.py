@@ -1,6 +1,7 @@
 """Real jobs on real ranks, which are signalled, killed, frozen, or left without disk."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -88,7 +89,8 @@ def test_a_wait_for_a_frozen_rank_is_reported(start, job_file, resumes, mode):
     path = job_file({"mode": mode, "stall_timeout": 4})
     job = start("run", path, "-n", 3).training()
     job.rank(2).suspend()
-    assert "Waited 4 s for rank 2," in job.ends_with(1, 75)
+    # On a loaded machine another rank may be too slow to answer the roll call as well.
+    assert re.search(r"Waited 4 s for (rank|ranks [01],) 2,", job.ends_with(1, 75))
     resumes(path)
 
 
