@@ -1,6 +1,6 @@
 """Where momentum belongs when gradients are compressed with memory. Needs MNIST.
 
-    python -m benchmarks.momentum
+    python -m benchmarks.momentum        # about two minutes
 
 Twelve workers train an MLP 784-128-10 on 32 samples each a round, with momentum 0.9: on the
 server, on the workers before compression, or there with masking. Each gets its best learning rate.

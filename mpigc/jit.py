@@ -50,7 +50,7 @@ def useful_threads(entries: int) -> int:
 def spread(function: Callable[..., Any], units: int, entries: int, *arguments: Any) -> list[Any]:
     """Call `function(first, last, *arguments)` on consecutive parts of `range(units)`.
 
-    There is a part for each thread that `entries` array entries of work can keep busy.
+    There is a part for each thread that `entries` can keep busy. Return the parts' results.
     """
     if _threads == 1 or (parts := min(units, useful_threads(entries))) <= 1:
         return [function(0, units, *arguments)]

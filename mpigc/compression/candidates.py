@@ -8,7 +8,6 @@ Too few, which is rare, cost a second pass. Magnitudes and floors are floats' bi
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from mpigc.compression.flow import (
     BASE,
@@ -26,10 +25,12 @@ from mpigc.compression.machine import (
     LANES,
     bits_at_least,
     count_bits,
+    leading_zeros,
     magnitude,
     pointer,
     prefetch,
     repeated,
+    trailing_zeros,
 )
 from mpigc.jit import kernel
 from mpigc.randomness import random_bits
@@ -132,7 +133,7 @@ def _list_marks(marks: int, start: int, indices: Any, count: int) -> int:
 
 @kernel()
 def gather(
-    first: int, last: int, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: int
+    first: Any, last: int, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: Any
 ) -> Entries:
     """Take out candidates that include the best `wanted` of those that reach `floor`."""
     room = min(2 * wanted + 2 * RUN, (last - first) * RUN)

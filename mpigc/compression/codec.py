@@ -58,7 +58,7 @@ class Codec(ABC):
         self.value_bytes = padded(entries * self.value_size)
         self.nbytes = self.value_bytes + padded(other_bytes)
         self.runs = cut_into_runs(layout)
-        self.one = layout.dtype.type(1)
+        self.one: Any = layout.dtype.type(1)
         self._no_gaps = np.zeros(len(layout.shapes), np.int64)
 
     @abstractmethod

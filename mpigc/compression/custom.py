@@ -30,7 +30,7 @@ class Compressor(Protocol):
 
 
 def _array_at(address: int, count: int, dtype: DTypeLike) -> np.ndarray:
-    memory = (ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(int(address))
+    memory: Any = (ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(int(address))
     return np.frombuffer(memory, dtype)
 
 

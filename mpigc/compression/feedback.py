@@ -117,7 +117,7 @@ class Encoder:
             streams = streams[finite]
         if self.momentum:
             flow[:, BASE], flow[:, KEPT] = self._old_and_new("velocity", streams)
-            codec.keep_all(flow, codec.layout.dtype.type(self.momentum))
+            codec.keep_all(flow, codec.one * float(self.momentum))
             flow[:, SOURCES:] = flow[:, KEPT, None]
             flow[:, BASE] = flow[:, KEPT] = 0
         if self.feedback == "memory":

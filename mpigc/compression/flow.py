@@ -42,7 +42,7 @@ stage = register_jitable(error_model="numpy", _nrt=False)
 
 
 @kernel()
-def address_of(array: np.ndarray) -> int:
+def address_of(array: np.ndarray) -> Any:
     """Return `array.ctypes.data`, four times as fast."""
     return np.int64(array.ctypes.data)
 
@@ -123,7 +123,7 @@ def cut_into_runs(layout: Layout) -> np.ndarray:
 
 
 @inner
-def entry_address(address: int, index: int, like: Any) -> int:
+def entry_address(address: Any, index: int, like: Any) -> int:
     return address + index * (np.finfo(like).bits // 8)
 
 

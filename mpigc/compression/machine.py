@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.cpython.unsafe import numbers as bit_scans
 
 LANES = 16
+
+intrinsic: Any = extending.intrinsic  # its type hints miss that callers omit the first argument
+leading_zeros: Any = bit_scans.leading_zeros
+trailing_zeros: Any = bit_scans.trailing_zeros
 
 
 class Lanes(types.Type):
@@ -25,8 +29,8 @@ class Lanes(types.Type):
         super().__init__(f"Lanes({bits})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
+@extending.register_model(Lanes)
+class _LanesModel(extending.models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
         super().__init__(manager, lanes, lanes.vector)
 
@@ -163,22 +167,22 @@ def bits_at_least(_: Any, left: Any, right: Any) -> Any:
     return types.int64(left, left), build
 
 
-@intrinsic
-def largest(_: Any, lanes: Any) -> Any:
+def _reduction(operation: str, lanes: Lanes) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"llvm.vector.reduce.umax.{lanes.suffix}"
+        name = f"llvm.vector.reduce.{operation}.{lanes.suffix}"
         return builder.zext(_call(builder, name, lanes.vector.element, *arguments), ir.IntType(64))
 
     return types.int64(lanes), build
+
+
+@intrinsic
+def largest(_: Any, lanes: Any) -> Any:
+    return _reduction("umax", lanes)
 
 
 @intrinsic
 def smallest(_: Any, lanes: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = f"llvm.vector.reduce.umin.{lanes.suffix}"
-        return builder.zext(_call(builder, name, lanes.vector.element, *arguments), ir.IntType(64))
-
-    return types.int64(lanes), build
+    return _reduction("umin", lanes)
 
 
 @intrinsic

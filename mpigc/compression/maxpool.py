@@ -8,7 +8,6 @@ row · 2¹⁶ + column. Of entries that tie, the one at the first place is kept.
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mpigc.compression.flow import (
     KEPT,
@@ -34,6 +33,7 @@ from mpigc.compression.machine import (
     repeated,
     smallest,
     store,
+    trailing_zeros,
 )
 from mpigc.compression.sparse import SparseCodec
 from mpigc.compression.windows import cut_into_tiles

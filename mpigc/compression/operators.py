@@ -110,7 +110,7 @@ class _ByStride(Sparsifier):
         if not isinstance(stride, Integral) or not 1 <= stride <= LARGEST_STRIDE:
             raise InputError(f"stride is {stride!r}: use an integer from 1 to {LARGEST_STRIDE}.")
         super().__init__(precision, seed)
-        self.stride = int(stride)
+        self.stride: int = int(stride)
 
     def __repr__(self) -> str:
         return self._describe(self.stride)
@@ -130,7 +130,8 @@ class _ByRatio(Sparsifier):
         if scope not in ("tensor", "model"):
             raise InputError(f"scope is {scope!r}: use 'tensor' or 'model'.")
         super().__init__(precision, seed)
-        self.ratio, self.scope = float(ratio), scope
+        self.ratio: float = float(ratio)
+        self.scope: str = scope
 
     def __repr__(self) -> str:
         return self._describe(self.ratio, *["scope='model'"] * (self.scope == "model"))

@@ -8,10 +8,9 @@ high parts are stored in unary. That takes at most 2 + log₂(size/count) bits a
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from mpigc.compression.flow import inner
-from mpigc.compression.machine import pointer
+from mpigc.compression.machine import pointer, trailing_zeros
 from mpigc.jit import kernel
 
 
@@ -40,7 +39,7 @@ def write_positions(address: int, size: int, indices: np.ndarray) -> None:
     pending = filled = word = 0
     marks = marked_word = 0
     for entry in range(len(indices)):
-        index = np.int64(indices[entry])
+        index: Any = np.int64(indices[entry])
         low = index & ((1 << low_bits) - 1)
         pending |= low << filled
         filled += low_bits

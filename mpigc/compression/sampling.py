@@ -1,8 +1,8 @@
 """RandPool and Rand-K. The receiver draws the indices again from the key, so none are sent."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from mpigc.compression.machine import trailing_zeros
 from mpigc.compression.sparse import RandomCodec, quotas
 from mpigc.compression.windows import cut_into_tiles
 from mpigc.jit import kernel

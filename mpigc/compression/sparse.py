@@ -43,7 +43,7 @@ class SparseCodec(Codec):
     @property
     def share(self) -> Any:
         """The share of the entries that are sent."""
-        return self.layout.dtype.type(self.entries / max(self.layout.size, 1))
+        return self.one * (self.entries / max(self.layout.size, 1))
 
     def damp_sent(self, targets: np.ndarray, payloads: np.ndarray) -> None:
         """Multiply the vector at each target by `share`, at the indices of its payload."""

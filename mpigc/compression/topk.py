@@ -39,24 +39,23 @@ class TopKCodec(SparseCodec):
         # A group is (first run, last run, entries to keep).
         run_spans = np.searchsorted(self.runs[:, 1], self.quotas[:, :2])
         self.groups = np.column_stack([run_spans, self.quotas[:, 2]])
+        self._plan = self.runs, self.groups, self.value_bytes, self.half
 
     def select(self, flow: np.ndarray, factor: Any) -> None:
         if len(flow) < useful_threads(self.layout.size):
             for row in flow:
                 self._select_with_threads(row, factor)
         else:
-            plan = self.runs, self.groups, self.value_bytes, self.half
-            spread(_select_rows, len(flow), len(flow) * self.layout.size, flow, factor, *plan)
+            spread(_select_rows, len(flow), len(flow) * self.layout.size, flow, factor, *self._plan)
 
     def _select_with_threads(self, row: np.ndarray, factor: Any) -> None:
         indices, entry = np.empty(self.entries, np.uint32), 0
         for first, last, wanted in self.groups.tolist():
             group = row, factor, self.runs[first:last], wanted
-            parts = spread(
-                gather, last - first, (last - first) * RUN, *group, estimate_floor(*group)
-            )
-            found = tuple(map(np.concatenate, zip(*parts, strict=True)))
-            _send(row, choose(*group, found), indices, entry, self.half)
+            floor = estimate_floor(*group)
+            parts = spread(gather, last - first, (last - first) * RUN, *group, floor)
+            found, values = map(np.concatenate, zip(*parts, strict=True))
+            _send(row, choose(*group, (found, values)), indices, entry, self.half)
             entry += wanted
         write_positions(row[PAYLOAD] + self.value_bytes, self.layout.size, indices)
 
@@ -64,9 +63,7 @@ class TopKCodec(SparseCodec):
         """Do all for a small vector in one call, since the calls would cost more than the work."""
         if residual is not None and len(residual) == len(vector) == self._small_size:
             out = np.zeros(self.nbytes, np.uint8)
-            if _select_small(
-                vector, residual, out, self.runs, self.groups, self.value_bytes, self.half
-            ):
+            if _select_small(vector, residual, out, *self._plan):
                 return out
         return super().compress(vector, key, residual)
 
@@ -90,8 +87,8 @@ def _send(
 
 @kernel()
 def _select_rows(
-    first: int,
-    last: int,
+    first: Any,
+    last: Any,
     flow: np.ndarray,
     factor: Any,
     runs: np.ndarray,
