@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from mpigc.cluster.launch import check_launch, launched, skip_fabric_search
+from mpigc.cluster.launch import check_launch, launched, tune_open_mpi
 from mpigc.cluster.post import LoopbackPost, Post
 from mpigc.errors import InputError, TrainingError
 
@@ -27,7 +27,7 @@ def join() -> "World":
     """Return the ranks that mpirun or srun started, or else this process alone."""
     if not launched():
         return World()
-    skip_fabric_search()
+    tune_open_mpi()
     from mpigc.cluster.mpi import MpiWorld
 
     world = MpiWorld()

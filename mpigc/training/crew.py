@@ -157,6 +157,7 @@ class Crew:
 
     def stalled(self, awaited: np.ndarray) -> Stalled:
         """Return the error for a wait on these workers that has not ended."""
+        self._world.attend()  # if this rank was the one that stalled, another has said so
         ranks = [link.rank for link in self.links if awaited[link.workers].any()]
         return Stalled(self._job.stall_timeout, ranks)
 

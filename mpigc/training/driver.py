@@ -15,7 +15,9 @@ from mpigc.training.optimizers import learning_rate
 DRIVER = "driver/"  # the prefix of its own arrays in a checkpoint
 
 _AUTOMATIC_CHECKPOINT_SECONDS = 300.0
-_STRETCH_SECONDS = 0.5  # ranks with no server agree this often on whether to stop or checkpoint
+# Ranks with no server agree this often on whether to stop or checkpoint. Collective ranks meet in
+# every round anyway, and mpirun gives them little time after a signal.
+_STRETCH_SECONDS = {"collective": 0.05, "gossip": 0.5}
 _RUNAWAY_GROWTH = 1e9  # a loss that has grown this much will not come back
 _PHASES = ("compute_seconds", "compress_seconds", "decode_seconds")
 
@@ -118,7 +120,7 @@ class Driver:
         )
         if team.size == 1:
             return stop, save, 1
-        stretch = max(1, min(4 * stretch, int(_STRETCH_SECONDS / pace)))
+        stretch = max(1, min(4 * stretch, int(_STRETCH_SECONDS[self._job.mode] / pace)))
         votes = np.array([stop, save, stretch] if team.rank == 0 else [stop, 0, 0], np.int64)
         team.allreduce(votes)
         return bool(votes[0]), bool(votes[1]), int(votes[2])

@@ -12,7 +12,7 @@ from mpigc.training.backend import backend_for
 from mpigc.training.messages import CompressionKeys, ReplyFormats
 from mpigc.training.mode import PER_WORKER, Arrays, Row, prefixed, under
 from mpigc.training.problem import Problem
-from mpigc.training.update import worker_momentum
+from mpigc.training.update import momentum_options
 
 
 class Exchange(ABC):
@@ -108,7 +108,7 @@ class SparseExchange(Exchange):
         self._offsets = deal(job.workers, world.size)
         self._keys = CompressionKeys(job)
         self._encoder = self._backend.encoder(
-            formats.usual.codec, job.feedback, len(workers), momentum=worker_momentum(job)
+            formats.usual.codec, job.feedback, len(workers), **momentum_options(job)
         )
         self._rows = np.zeros((job.workers, formats.usual.nbytes), np.uint8)
         self._everyone = np.arange(job.workers)

@@ -33,7 +33,7 @@ from mpigc.training.mode import PER_WORKER, Arrays, Outcome, under
 from mpigc.training.placement import Placement, split_for_sending
 from mpigc.training.problem import Problem
 from mpigc.training.shard import Shard
-from mpigc.training.update import worker_momentum
+from mpigc.training.update import momentum_options, worker_momentum
 
 # On the real clock, a rank looks for a newer order and sends what it has about this often.
 _BUNDLE_SECONDS = 2e-3
@@ -65,8 +65,8 @@ class Host:
             self._formats.usual.codec,
             job.feedback,
             len(self.workers),
-            momentum=worker_momentum(job),
             hold=True,
+            **momentum_options(job),
         )
         self._keys = CompressionKeys(job)
         self._real_clock = job.clock == "real"

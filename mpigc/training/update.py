@@ -1,6 +1,7 @@
 """From a round's messages to the next model, in server and collective mode alike."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,11 @@ def worker_momentum(job: Job) -> float:
     """
     before_compression = job.compressed and job.optimizer.local_steps == 1
     return job.optimizer.momentum if before_compression else 0.0
+
+
+def momentum_options(job: Job) -> dict[str, Any]:
+    """Return an encoder's options. Masking speeds up mini-batches, but biases a full batch."""
+    return {"momentum": worker_momentum(job), "masking": job.optimizer.batch_size is not None}
 
 
 class GlobalModel:
