@@ -74,5 +74,5 @@ def draw_weights(axes: "Axes", degrees: np.ndarray, weights: np.ndarray) -> None
     axes.axhline(1, color="#999999", linewidth=1)
     axes.scatter(degrees, relative, s=16, zorder=3)
     axes.set(xlabel="degree", ylabel="long-run weight × N", title="Whose data counts")
-    axes.set_ylim(0, max(2, 1.1 * relative.max()))
+    axes.set(xlim=(0, degrees.max() + 1), ylim=(0, max(2, 1.1 * relative.max())))
     axes.locator_params(axis="x", integer=True)
