@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 from mpigc.cluster.library import find_library, find_mpiexec
 from mpigc.cluster.rank import SUPERVISED, launched, launched_size, notify, started_by_mpiexec
@@ -15,6 +16,9 @@ _SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib,usnic"
 
 def tune_open_mpi() -> None:
     """Call this in a rank before MPI starts. What the user has set is left alone."""
+    if "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        return
+    _refuse_foreign_library()
     one_host = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") == str(launched_size())
     if one_host and os.environ.keys().isdisjoint(_SHARED_MEMORY):
         os.environ.update(_SHARED_MEMORY)  # looking for a fabric takes a second
@@ -23,7 +27,11 @@ def tune_open_mpi() -> None:
         os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")
 
 
-skip_fabric_search = tune_open_mpi
+def _refuse_foreign_library() -> None:
+    """MPICH cannot be asked once it has started: under this launcher it exits without a word."""
+    module = find_spec("mpi4py.MPI")
+    if module and ".mpich." in str(module.origin):
+        raise InputError(f"These ranks cannot find each other. {_how_to_launch()}")
 
 
 def check_launch(world_size: int) -> None:

@@ -57,9 +57,12 @@ class _Ranks:
 
     def relay(self, stderr: Iterable[str]) -> None:
         for text in without_noise(NOTICE.sub(self._note, line) for line in stderr):
-            if not self.muted:
-                with suppress(OSError):  # a closed terminal must not block the ranks
-                    print(text, end="", file=sys.stderr, flush=True)
+            self.show(text)
+
+    def show(self, text: str) -> None:
+        if not self.muted:
+            with suppress(OSError):  # a closed terminal must not hold up the ranks
+                print(text, end="", file=sys.stderr, flush=True)
 
     def _note(self, notice: re.Match[str]) -> str:
         rank, event, detail = int(notice[1]), notice[2], notice[3].split()
@@ -133,6 +136,7 @@ def _wait(mpiexec: subprocess.Popen[str], ranks: _Ranks, stop: StopRequest) -> N
             return  # nothing has been trained yet, so there is nothing to save
         if stop.requested and not warned:
             mpiexec.send_signal(signal.SIGUSR1)
+            ranks.show("Stopping at a checkpoint. Ctrl-C twice stops at once.\n")
             warned = True
         if ranks.cannot_go_on():
             deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)

@@ -89,6 +89,14 @@ def test_with_no_mpi_the_message_says_how_to_get_one(cli, job_file):
     cli("run", job, "-n", 1, env=env)
 
 
+@pytest.mark.mpi
+def test_mpich_is_not_started_under_open_mpis_launcher(cli, job_file, library):
+    if library.is_open_mpi:
+        pytest.skip("needs MPICH")
+    refusal = cli("run", job_file(), env={"OMPI_COMM_WORLD_SIZE": "2"}, status=2).stderr
+    assert "belongs to another MPI" in refusal
+
+
 def test_only_mpiexecs_noise_is_dropped():
     useful = [RULE, "There are not enough slots available\n", RULE]
     noise = [RULE, "MPI_ABORT was invoked on rank 1\n", RULE, "\0\n"]
