@@ -7,7 +7,6 @@ all of its sources, and one rank compiles while the others wait.
 """
 
 import os
-import pickle
 import stat
 import sys
 import tempfile
@@ -17,10 +16,9 @@ from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
 _PATIENCE = 60  # seconds to wait for another rank's compiler, which may have been frozen
@@ -59,30 +57,25 @@ class _Implementation(caching.CompileResultCacheImpl):
     _locator_classes = [*caching.CompileResultCacheImpl._locator_classes, _TemporaryLocator]  # noqa: RUF012
 
 
-class _Files:
-    """A file for each key, named `function.key.sources.nbc`."""
+class _Files(caching.IndexDataCacheFile):
+    """Numba's data files without its index: one for each key, named `function.key.sources.nbc`."""
 
     def __init__(self, folder: str, function: Any) -> None:
-        self._folder, self._module = folder, function.__module__
         self._name = f"{function.__module__}.{function.__name__}"
+        self._folder, self._module = folder, function.__module__
+        super().__init__(folder, self._name, None)
 
     def path(self, key: Any) -> Path:
         key = _digest(repr((key, numba.__version__, sys.version)).encode())
         return Path(self._folder, f"{self._name}.{key}.{_sources(self._module)}.nbc")
 
     def load(self, key: Any) -> Any:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return pickle.loads(self.path(key).read_bytes())
+        with suppress(Exception):  # a missing or damaged file is compiled again
+            return self._load_data(self.path(key).name)
 
     def save(self, key: Any, code: Any) -> None:
-        path = self.path(key)
-        draft = path.with_name(f"{uuid4().hex}.tmp")
         with suppress(OSError):  # a full disk only costs the next start its compile time
-            try:
-                draft.write_bytes(serialize.dumps(code))
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            self._save_data(self.path(key).name, code)
 
 
 class _Cache(caching.FunctionCache):
