@@ -32,7 +32,8 @@ OPERATORS = {
     "randk-like-10": "Rand-K, as many",
     "randk-0.01": "Rand-K 0.01",
 }
-# The paper's Tables 1 to 3: (without memory, with memory).
+# The paper's Tables 1 to 3: (without memory, with memory). Where only the equal-count ratios were
+# run, the paper's figures for 0.04 and 0.01 stand beside those.
 PAPER = {
     "mnist": {
         "dense": ("96.78", ""),
@@ -48,24 +49,24 @@ PAPER = {
     "cifar10": {
         "dense": ("71.58", ""),
         "maxpool-5": ("59.88", "69.87"),
-        "topk-0.04": ("56.26", "69.02"),
+        "topk-like-5": ("56.26", "69.02"),
         "randpool-5": ("", "66.86"),
-        "randk-0.04": ("", "64.28"),
+        "randk-like-5": ("", "64.28"),
         "maxpool-10": ("58.12", "67.33"),
-        "topk-0.01": ("43.28", "66.08"),
+        "topk-like-10": ("43.28", "66.08"),
         "randpool-10": ("", "66.86"),
-        "randk-0.01": ("", "52.74"),
+        "randk-like-10": ("", "52.74"),
     },
     "udpos": {
         "dense": ("0.667", ""),
         "maxpool-5": ("0.694", "0.691"),
-        "topk-0.04": ("0.715", "0.704"),
+        "topk-like-5": ("0.715", "0.704"),
         "randpool-5": ("", "0.713"),
-        "randk-0.04": ("", "0.702"),
+        "randk-like-5": ("", "0.702"),
         "maxpool-10": ("0.750", "0.684"),
-        "topk-0.01": ("0.751", "0.712"),
+        "topk-like-10": ("0.751", "0.712"),
         "randpool-10": ("", "1.006"),
-        "randk-0.01": ("", "1.122"),
+        "randk-like-10": ("", "1.122"),
     },
 }
 BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
@@ -85,7 +86,7 @@ def result(data: str, run: Run | None) -> str:
 
 
 def table(data: str, folder: Path) -> Iterator[str]:
-    runs = {path.stem: Run(path) for path in folder.glob("*.h5") if "checkpoint" not in path.name}
+    runs = {path.stem: Run(path) for path in folder.glob("*.h5")}
     finished = {name: run for name, run in runs.items() if run.status == "finished"}
     yield "| operator | entries | bytes up | bytes down | no memory | paper | memory | paper |"
     yield "|---|" + "---:|" * 7

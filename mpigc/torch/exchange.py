@@ -1,7 +1,7 @@
 """One step's traffic: compress the gradients where they lie, and give every rank all payloads."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mpigc.compression import Compressor, Encoder, SparseCodec, codec_for, dense_codec
+from mpigc.compression.device import DeviceEncoder
 from mpigc.errors import InputError
 from mpigc.layout import Layout
 from mpigc.torch import ranks
@@ -51,13 +52,8 @@ class Exchange:
         self._dense = dense_codec(self.layout)
         self.payloads = np.empty((0, 0), np.uint8)
         self.used = np.ones(len(self.numbers), np.bool_)  # some rank had a gradient
-        self._encoder: Any
-        if self.on_host:
-            self._encoder = Encoder(self.codec, feedback, 1, momentum=momentum)
-        else:
-            from mpigc.compression.device import DeviceEncoder
-
-            self._encoder = DeviceEncoder(self.codec, feedback, 1, self.device, momentum=momentum)
+        make_encoder: Any = Encoder if self.on_host else partial(DeviceEncoder, device=self.device)
+        self._encoder = make_encoder(self.codec, feedback, 1, momentum=momentum, masking=True)
 
     def run(self, key: int, compress: bool) -> bool:
         """Exchange the parameters' gradients. Return whether every rank's was finite."""
