@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from mpigc.job import Job, load_job
     from mpigc.record import Run
     from mpigc.record.report import Report
-    from mpigc.runner import replay, run
+    from mpigc.replaying import replay
+    from mpigc.runner import run
     from mpigc.sweep import run_sweep
 
 __all__ = [
@@ -32,7 +33,7 @@ _HOMES = {
     "Run": "record",
     "Report": "record.report",
     "run_sweep": "sweep",
-    "replay": "runner",
+    "replay": "replaying",
     "run": "runner",
 }
 _SUBPACKAGES = ("coding", "compression", "data", "models", "network", "torch")

@@ -1,12 +1,12 @@
-"""`mpigc.run` and `mpigc.replay`: train here, in a launch already made, or on new ranks."""
+"""`mpigc.run`: train here, in a launch already made, or on new ranks."""
 
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mpigc.cluster.launch import launch, launched
 from mpigc.cluster.signals import INTERRUPTED
@@ -44,26 +44,6 @@ def run(
     return Run(request.output)
 
 
-def replay(
-    recorded: "Run | PathLike",
-    output: PathLike,
-    *,
-    ranks: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
-    progress: bool = True,
-) -> "Run":
-    """Train a recorded run again, with the same replies in each round and no waiting.
-
-    This runs any user code that the run's job names. `overrides` can say where its files are now.
-    """
-    from mpigc.record import Run
-
-    request = request_replay(recorded, output, overrides or {}, overwrite, progress)
-    execute(request, ranks)
-    return Run(request.output)
-
-
 def request_run(
     job: Job, output: PathLike | None, resume: bool, overwrite: bool, progress: bool
 ) -> Request:
@@ -73,35 +53,6 @@ def request_run(
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the run file, as in {path / 'run.h5'}.")
     return Request(job.replace({"sweep": None}), str(path), resume, overwrite, progress)
-
-
-def request_replay(
-    recorded: "Run | PathLike",
-    output: PathLike,
-    overrides: Mapping[str, Any],
-    overwrite: bool,
-    progress: bool,
-) -> Request:
-    from mpigc.record import Run
-
-    old = recorded if isinstance(recorded, Run) else Run(Path(recorded))
-    if Path(output).resolve() == old.path.resolve():
-        raise InputError(f"A replay cannot replace {old.path}, which it reads. Choose another -o.")
-    if not old.rounds.rows:
-        raise InputError(f"{old.path} has no rounds to replay.")
-    resumed = {event.round for event in old.events if event.kind == "resumed"}
-    for event in old.events:
-        if event.kind == "state-missing" and event.round in resumed:
-            raise InputError(
-                f"{old.path} cannot be replayed: it resumed after round {event.round} without "
-                f"rank {event.rank}'s feedback state."
-            )
-    changes = {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
-    job = old.job.replace(changes | dict(overrides))
-    if (job.mode, job.workers) != (old.job.mode, old.job.workers):
-        raise InputError("A replay keeps the recorded mode and workers: its arrivals are theirs.")
-    request = request_run(job, output, False, overwrite, progress)
-    return replace(request, replay=str(old.path.absolute()), last_round=old.rounds.rows)
 
 
 def execute(request: Request, ranks: int | None) -> bool:

@@ -24,7 +24,7 @@ def replay(
     This runs any user code that the run's job names.
     """
     from mpigc.job import parse_overrides
-    from mpigc.runner import request_replay
+    from mpigc.replaying import request_replay
 
     request = request_replay(recorded, output, parse_overrides(settings), overwrite, not quiet)
     train_and_summarise(request, ranks)

@@ -1,6 +1,5 @@
 """The job's top level, and the pairs of settings that cannot work together."""
 
-import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -121,8 +120,6 @@ class Job(Table):
                 )
         if self.mode != "gossip" and self.network.model_dump() != NetworkTable().model_dump():
             yield f'[network] has no effect in {self.mode} mode. Remove it, or set mode = "gossip"'
-        if self.mode == "collective" and self.stragglers.delay == math.inf:
-            yield "collective mode waits for every worker, so stragglers.delay must be finite"
         if self.mode == "gossip":
             yield from self._gossip_conflicts()
 

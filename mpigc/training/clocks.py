@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from mpigc.coding import Decoder
+from mpigc.errors import TrainingError
 from mpigc.training.closing import ClosedBy, ClosingRule
 from mpigc.training.costs import compute_seconds, simulated_phases
 from mpigc.training.crew import Crew
@@ -18,6 +19,7 @@ from mpigc.training.problem import Problem
 
 REPLAYED_COLUMNS = (
     *("responded", "latency", "closed_at", "closed_by", "deadline", "bytes_up", "bytes_down"),
+    "decoding_weights",
     *("seconds", "compute_seconds", "compress_seconds", "wait_seconds", "decode_seconds"),
 )
 
@@ -55,8 +57,10 @@ class Clock(ABC):
         crew.summon(row["responded"])
         if not crew.wait(all_arrived, self._job.stall_timeout):
             raise crew.stalled(awaited & crew.living)
+        if awaited.any() and "decoding_weights" in row:
+            raise TrainingError("A rank died, and a replay needs every recorded reply.")
         row["responded"][awaited], row["latency"][awaited] = False, math.nan  # their rank died
-        return row | {"bytes_mpi": crew.traffic.bytes_mpi}
+        return row | {"bytes_mpi": crew.take_traffic().bytes_mpi}
 
 
 class RealClock(Clock):
@@ -97,7 +101,9 @@ class RealClock(Clock):
         if not crew.wait(closed, seconds) and timeout > self._job.stall_timeout:
             raise crew.stalled(awaited & crew.living)
         closed_by = closing[1] if closing else ClosedBy.TIMEOUT
-        return self._close(latency, time.perf_counter() - started, closed_by) | vars(crew.traffic)
+        return self._close(latency, time.perf_counter() - started, closed_by) | vars(
+            crew.take_traffic()
+        )
 
 
 class VirtualClock(Clock):

@@ -1,11 +1,13 @@
 """Collective mode: every rank holds the model, and applies every worker's message itself."""
 
+import math
 import time
 
 import numpy as np
 
 from mpigc.cluster.world import World, deal
 from mpigc.data import Dataset
+from mpigc.errors import InputError
 from mpigc.training import evaluation
 from mpigc.training.backend import backend_for
 from mpigc.training.costs import compute_seconds, simulated_phases
@@ -30,6 +32,11 @@ class CollectiveMode(Mode):
         self._backend = backend_for(model)
         self._global = GlobalModel(problem)
         self._delays = build_delays(job.stragglers, problem.code, job.seed)
+        if self._delays.share_beyond(math.inf):
+            raise InputError(
+                "[stragglers] has workers that never reply, and collective mode waits for all. "
+                'Make the delays finite, or set mode = "server".'
+            )
         self._compute_seconds = compute_seconds(problem)
         formats = ReplyFormats(job, model)
         kind = SparseExchange if job.compressed else DenseExchange

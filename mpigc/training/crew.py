@@ -73,7 +73,7 @@ class Crew:
         self.living = np.ones(workers, bool)
 
         self.round = 0
-        self.traffic = Traffic()
+        self._traffic = Traffic()
         self.inbox = np.empty((workers, self.formats.widest), np.uint8)
         self.finite = True
         self._arrivals: list[np.ndarray] = []
@@ -101,7 +101,7 @@ class Crew:
     # A round.
 
     def open_round(self, round: int, state: np.ndarray) -> None:
-        self.round, self.traffic, self.finite = round, Traffic(), True
+        self.round, self.finite = round, True
         self._previous_version, self._version = self._version, round + 1
         self.sent.update(state, self._version)
         self._attend()
@@ -121,6 +121,11 @@ class Crew:
         """Return the workers whose replies have reached the inbox since the last call."""
         arrivals, self._arrivals = self._arrivals, []
         return np.concatenate(arrivals or [_NOTHING], dtype=np.int64)
+
+    def take_traffic(self) -> Traffic:
+        """Return what has moved since the last call, late replies between rounds included."""
+        traffic, self._traffic = self._traffic, Traffic()
+        return traffic
 
     def close_round(self, responded: np.ndarray) -> None:
         self._accepting, self._arrivals = False, []
@@ -207,8 +212,8 @@ class Crew:
         if self._newest[0] == Command.TRAIN:
             link.version = self._version
             alone = order.size - order_overhead(link.window) + order_overhead()
-            self.traffic.bytes_down += alone * len(link.workers)
-            self.traffic.bytes_mpi += order.size if link.rank else 0
+            self._traffic.bytes_down += alone * len(link.workers)
+            self._traffic.bytes_mpi += order.size if link.rank else 0
         self.post.send(order, link.rank, Tag.ORDER, partial(self._acknowledged, link))
 
     def _pack_newest(self, version: int, save: bool, window: range) -> np.ndarray:
@@ -227,7 +232,7 @@ class Crew:
         self.post.receive(buffer, link.rank, Tag.REPLY, partial(self._file_reply, link, buffer))
 
     def _file_reply(self, link: Link, buffer: np.ndarray, bundle: np.ndarray) -> None:
-        stamp, traffic = Stamp.read(bundle), self.traffic
+        stamp, traffic = Stamp.read(bundle), self._traffic
         format = self.formats.of(stamp.round)
         nbytes = stamp.rows * format.nbytes
         traffic.bytes_up += nbytes

@@ -32,11 +32,13 @@ class Driver:
         self._done = 0
         self._elapsed = 0.0  # in rounds, without evaluation
         self._first_loss = math.nan
+        self._evaluated_at = -1
         self._saved_at = self._round_started = time.perf_counter()
 
     def restore(self, rounds_done: int, arrays: Arrays) -> None:
         self._done = rounds_done
         self._elapsed, self._first_loss = float(arrays["elapsed"]), float(arrays["first_loss"])
+        self._evaluated_at = int(arrays["evaluated_at"])
 
     def drive(self, last_round: int) -> Outcome:
         try:
@@ -63,7 +65,7 @@ class Driver:
         job, stretch = self._job, 1
         interval = job.evaluation_interval
         save_every = job.checkpoint_every if isinstance(job.checkpoint_every, int) else 0
-        if math.isnan(self._first_loss):
+        if self._evaluated_at < 0:
             self._evaluate()
         self._round_started = time.perf_counter()
         while self._done < last_round:
@@ -73,7 +75,7 @@ class Driver:
             while self._done < end:
                 self._run_round()
             pace = (time.perf_counter() - started) / rounds
-            if self._done % interval == 0 or self._done == last_round:
+            if self._done % interval == 0:
                 self._evaluate()
             if self._done < last_round:
                 stop, save, stretch = self._confer(stretch, pace)
@@ -81,6 +83,8 @@ class Driver:
                     raise Interrupted
                 if save or (save_every and self._done % save_every == 0):
                     self._save()
+        if self._evaluated_at != self._done:
+            self._evaluate()
 
     def _next_multiple(self, interval: int) -> int:
         return (self._done // interval + 1) * interval
@@ -105,7 +109,7 @@ class Driver:
         if self._journal:
             self._journal.add_evaluation(row)
         self._round_started += time.perf_counter() - started
-        loss = row["train_loss"]
+        self._evaluated_at, loss = self._done, row["train_loss"]
         if self._done == 0:
             self._first_loss = loss
         if not abs(loss) <= _RUNAWAY_GROWTH * max(1.0, abs(self._first_loss)):
@@ -126,7 +130,11 @@ class Driver:
         return bool(votes[0]), bool(votes[1]), int(votes[2])
 
     def _save(self) -> None:
-        own = {"elapsed": np.array(self._elapsed), "first_loss": np.array(self._first_loss)}
+        own = {
+            "elapsed": np.array(self._elapsed),
+            "first_loss": np.array(self._first_loss),
+            "evaluated_at": np.array(self._evaluated_at),
+        }
         self._mode.save(self._done, partial(self._publish, self._done, own))
         self._saved_at = time.perf_counter()
 

@@ -52,15 +52,18 @@ class StateGathering:
 
     def publish_if_ready(self) -> None:
         if self._pending and (self._all_came() or time.monotonic() >= self._pending.due):
-            pending, self._pending = self._pending, None
-            pending.publish(pending.arrays | self._assemble(pending))
+            self._publish()
 
     def settle(self) -> None:
         if self._pending:
             self._crew.command(Command.PAUSE)
             self._crew.wait(self._all_came, self._pending.due - time.monotonic())
-            self._pending = self._pending._replace(due=0)
-            self.publish_if_ready()
+            self._publish()
+
+    def _publish(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.publish(pending.arrays | self._assemble(pending))
 
     def _empty_rows(self, link: Link) -> np.ndarray:
         return np.zeros((len(link.workers), self._layout.size), self._layout.dtype)
@@ -79,6 +82,8 @@ class StateGathering:
     def _file_piece(self, link: Link, piece: np.ndarray, received: np.ndarray) -> None:
         piece[:] = received  # the same memory, unless the workers are on this rank
         self._pieces_owed[link] -= 1
+        if not self._pieces_owed[link]:
+            self.publish_if_ready()
 
     def _all_came(self) -> bool:
         asked = self._pending.rows if self._pending else ()

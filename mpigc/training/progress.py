@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import time
+from contextlib import suppress
 
 from mpigc.cluster.rank import launched
 from mpigc.job import Job
@@ -61,7 +62,8 @@ class ProgressLines(Progress):
             )
 
     def say(self, text: str) -> None:
-        print(text, flush=True)
+        with suppress(OSError):  # a closed pipe or a full log must not end training
+            print(text, flush=True)
 
 
 class ProgressBar(Progress):

@@ -7,6 +7,7 @@ from mpigc.job import Job
 from mpigc.job.sweep import affects_results
 from mpigc.record.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from mpigc.record.run import Run
+from mpigc.training.problem import Problem
 
 # These do not change what has been trained. The data may move: its fingerprint stands for it.
 _FREE_KEYS = ("rounds", "eval_every", "model.device", "data.source", "data.test")
@@ -31,37 +32,52 @@ def refuse_to_overwrite(output: Path) -> None:
             )
 
 
-def find_checkpoint(job: Job, fingerprint: str, output: Path) -> Checkpoint | None:
+def changed_inputs(run: Run, problem: Problem) -> list[str]:
+    """Describe the files and user code that have changed since `run`, under the same job."""
+    job, ours, theirs = problem.job, problem.code.assignment, run.assignment
+    changes = []
+    if run.attributes["data_fingerprint"] != problem.fingerprint:
+        changes.append(f"the data in {job.data.source} is not what it was trained on")
+    if run.attributes["model_size"] != problem.model.size:
+        changes.append(f"the model {job.model.kind} has another number of parameters")
+    if theirs is not None and (theirs.shape != ours.shape or abs(theirs - ours).max() > 1e-9):
+        changes.append(f"the code {job.code.path or job.code.kind} has another matrix")
+    return changes
+
+
+def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
     """Return the checkpoint to go on from, or None where starting afresh loses no result."""
+    job, path = problem.job, checkpoint_path(output)
     if not output.exists():
-        if checkpoint_path(output).exists():
+        if path.exists():
             raise InputError(
-                f"{checkpoint_path(output)} exists, but its run file {output} does not. Put that "
-                "back, or start again with --overwrite."
+                f"{path} exists, but its run file {output} does not. Put that back, or start "
+                "again with --overwrite."
             )
         return None
     run = Run(output)
-    found = differences(run.job, job)
-    if run.attributes["data_fingerprint"] != fingerprint:
-        found.append(f"the data in {job.data.source} is not what it was trained on")
-    if found:
+    if changes := differences(run.job, job) or changed_inputs(run, problem):
         raise InputError(
-            f"Cannot resume {output}: {'; '.join(found)}. Undo that, or use another -o."
+            f"Cannot resume {output}: {'; '.join(changes)}. Undo that, or use another -o."
         )
-    checkpoint = (
-        read_checkpoint(checkpoint_path(output)) if checkpoint_path(output).exists() else None
-    )
-    done = run.job.rounds if run.status == "finished" else checkpoint.round if checkpoint else 0
+    if run.status == "finished" and job.rounds == run.rounds.rows:
+        raise AlreadyFinished
+    checkpoint = read_checkpoint(path) if path.exists() else None
+    if checkpoint and (
+        differences(checkpoint.job, job)
+        or checkpoint.fingerprint != problem.fingerprint
+        or checkpoint.round > run.rounds.rows
+    ):
+        raise InputError(f"Cannot resume {output}: {path} is another run's. Put its own back.")
+    done = checkpoint.round if checkpoint else 0
+    if run.status != "failed" and run.model and done != run.rounds.rows:
+        raise InputError(
+            f"Cannot resume {output}: {path} for its round {run.rounds.rows} is missing. Put that "
+            "back, or train again with another -o or with --overwrite."
+        )
     if job.rounds < done:
         raise InputError(
             f"Cannot resume {output}: it has done {done} rounds. Ask for as many or more."
-        )
-    if run.status == "finished" and job.rounds == done:
-        raise AlreadyFinished
-    if run.status == "finished" and checkpoint is None:
-        raise InputError(
-            f"Cannot add rounds to {output}: {checkpoint_path(output)} is missing. Train again "
-            "with another -o, or with --overwrite."
         )
     return checkpoint
 

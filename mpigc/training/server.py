@@ -57,6 +57,7 @@ class ServerMode(Mode):
         self._gathering = StateGathering(problem, crew, self.events)
         self._global = GlobalModel(problem)
         self._combiner = Combiner(crew.formats.usual.codec, job.feedback, job.workers)
+        self._sent_state = problem.initial_state  # in the last round that was not given up
         self._silent_rounds = 0
         self._downlink = None
         if job.compressed and job.compression.downlink == "compressed":
@@ -79,17 +80,20 @@ class ServerMode(Mode):
 
     def run_round(self, round: int) -> Row:
         crew, started = self._crew, time.perf_counter()
-        crew.open_round(round, self._state_to_send(round))
-        self._require_every_block()
+        sent_state = self._state_to_send(round)
+        crew.open_round(round, sent_state)
         row = self._clock.collect(round)
+        self._require_every_block()
         crew.close_round(row["responded"])
+        self._sent_state = sent_state if self._downlink else crew.sent.vector
         if not crew.finite:
             raise Diverged(round + 1, "a gradient is not finite")
-        weights = self._decoder.weights(row["responded"])
+        if "decoding_weights" not in row:  # a replay has them
+            row["decoding_weights"] = self._decoder.weights(row["responded"])
+        weights = row["decoding_weights"]
         if len(responders := row["responded"].nonzero()[0]):
             self._step(round, responders, weights)
         self._note_silence(round, len(responders))
-        row["decoding_weights"] = weights
         row["decoding_error"] = decoding_error(self._problem.code.assignment, weights)
         row.setdefault("decode_seconds", time.perf_counter() - started - row["closed_at"])
         self._gathering.publish_if_ready()
@@ -98,7 +102,7 @@ class ServerMode(Mode):
     def _state_to_send(self, round: int) -> np.ndarray:
         if self._downlink is None:
             return self._global.state
-        return self._downlink.approach(round, self._crew.sent.vector, self._global.state)
+        return self._downlink.approach(round, self._sent_state, self._global.state)
 
     def _require_every_block(self) -> None:
         """Stop if deaths have left a block with no holder, in a job that tolerates no loss."""
@@ -164,14 +168,15 @@ class ServerMode(Mode):
     def snapshot(self) -> Arrays:
         return (
             self._global.snapshot()
-            | {"sent_state": self._crew.sent.vector.copy()}
+            | {"sent_state": self._sent_state.copy()}
             | prefixed("deadline/", self._clock.deadline.state())
             | prefixed(PER_WORKER, self._combiner.state())
         )
 
     def restore(self, arrays: Arrays) -> None:
         self._global.restore(arrays)
-        self._crew.sent = ChangeLog(arrays["sent_state"])
+        self._sent_state = arrays["sent_state"]
+        self._crew.sent = ChangeLog(self._sent_state)
         self._clock.deadline.restore(under("deadline/", arrays))
         rows = under(PER_WORKER, arrays)
         self._combiner.restore({name: rows[name] for name in rows.keys() & {"estimate"}})

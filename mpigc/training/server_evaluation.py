@@ -30,16 +30,24 @@ class ServerEvaluation:
         self._number += 1
         self._sums = {}
         crew.command(Command.EVALUATE, self._number, body=state.view(np.uint8))
-        # The first half to answer show how long a share takes. The rest get a few times that.
-        half = len(crew.links) / 2
-        if not crew.wait(lambda: len(self._awaited()) <= half, self._problem.job.stall_timeout):
-            raise Stalled(self._problem.job.stall_timeout, [link.rank for link in self._awaited()])
-        crew.wait(lambda: not self._awaited(), _LEAST_WAIT + 3 * (time.perf_counter() - started))
+        # Answers show how long a share takes. Each next one is awaited a few times as long.
+        stall_timeout = self._problem.job.stall_timeout
+        if not self._await_next(stall_timeout):
+            raise Stalled(stall_timeout, [link.rank for link in self._awaited()])
+        while self._awaited() and self._await_next(
+            _LEAST_WAIT + 3 * (time.perf_counter() - started)
+        ):
+            pass
         sums = [
             self._sums[link] if link in self._sums else self._cover_for(host, state)
             for host, link in enumerate(crew.links)
         ]
         return evaluation.metrics(self._problem.model, state, np.sum(sums, axis=0))
+
+    def _await_next(self, seconds: float) -> bool:
+        """Wait for one more rank to answer or die, if any is awaited."""
+        before = max(1, len(self._awaited()))
+        return self._crew.wait(lambda: len(self._awaited()) < before, seconds)
 
     def _awaited(self) -> list[Link]:
         return [

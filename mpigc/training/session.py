@@ -26,7 +26,12 @@ from mpigc.training.mode import PER_WORKER, Arrays, Mode, Outcome, prefixed, und
 from mpigc.training.problem import Problem, open_problem
 from mpigc.training.progress import open_progress
 from mpigc.training.request import Request
-from mpigc.training.resume import AlreadyFinished, find_checkpoint, refuse_to_overwrite
+from mpigc.training.resume import (
+    AlreadyFinished,
+    changed_inputs,
+    find_checkpoint,
+    refuse_to_overwrite,
+)
 
 _LEAST_SET_UP_SECONDS = 1800.0  # reading data and compiling take longer than any round
 
@@ -118,7 +123,7 @@ class _Session:
     def _is_done_already(self, problem: Problem) -> bool:
         if self._world.rank == 0 and self._request.resume:
             try:
-                self._checkpoint = find_checkpoint(self._job, problem.fingerprint, self._output)
+                self._checkpoint = find_checkpoint(problem, self._output)
             except AlreadyFinished:
                 return True
         return False
@@ -127,10 +132,10 @@ class _Session:
         if self._request.replay is None:
             return
         self._replayed = run = Run(self._request.replay)
-        if run.attributes["data_fingerprint"] != problem.fingerprint:
+        if changes := changed_inputs(run, problem):
             raise InputError(
-                f"Cannot replay {run.path}: the data in {self._job.data.source} is not what it "
-                "was trained on. Point to the original with --set data.source=PATH."
+                f"Cannot replay {run.path}: {'; '.join(changes)}. Point to the original, as in "
+                "--set data.source=PATH."
             )
 
     def _share_cores(self) -> int:
@@ -148,7 +153,11 @@ class _Session:
         if self._job.mode == "gossip":
             from mpigc.training.gossip import GossipMode
 
-            return GossipMode(problem, dataset, world)
+            mode = GossipMode(problem, dataset, world)
+            edges = mode.fixed_arrays()["network/edges"]
+            if self._replayed and not np.array_equal(np.asarray(self._replayed.edges), edges):
+                raise InputError(f"Cannot replay {self._replayed.path}: its graph has changed.")
+            return mode
         if self._job.mode == "collective":
             from mpigc.training.collective import CollectiveMode
 
@@ -169,7 +178,7 @@ class _Session:
         ]
         rounds_done, arrays = self._world.scatter(shares)
         if arrays:
-            part.restore(arrays)
+            self._world.agree(partial(part.restore, arrays))
         return rounds_done, under(DRIVER, arrays)
 
     def _open_journal(
@@ -177,7 +186,10 @@ class _Session:
     ) -> None:
         if self._world.rank > 0 or isinstance(part, Host):
             return
-        attributes = launch | {"data_fingerprint": problem.fingerprint}
+        attributes = launch | {
+            "data_fingerprint": problem.fingerprint,
+            "model_size": problem.model.size,
+        }
         if self._request.replay:
             attributes["replay_of"] = self._request.replay
         if resumed_at is None:

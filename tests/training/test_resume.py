@@ -8,6 +8,7 @@ import pytest
 
 import mpigc
 from mpigc.record.checkpoint import checkpoint_path
+from mpigc.training.crew import Crew
 from mpigc.training.journal import Journal
 
 BATCHES = {"optimizer.batch_size": 4, "optimizer.learning_rate": 0.01, "rounds": 30}
@@ -117,16 +118,64 @@ def test_data_may_move_but_not_change(train, regression, tmp_path):
     assert train(moved, output="run.h5", resume=True).rounds.rows == 25
 
 
-def test_a_finished_run_without_its_checkpoint_is_kept(train):
-    checkpoint_path(train(output="run.h5").path).unlink()
-    with pytest.raises(mpigc.InputError, match="is missing"):
-        train({"rounds": 25}, output="run.h5", resume=True)
+def test_a_result_without_its_own_checkpoint_is_kept(train, signal_after):
+    signal_after(6)
+    never = {"checkpoint_every": 0}
+    train(never, output="run.h5")
+    checkpoint = checkpoint_path(train(never, output="run.h5", resume=True).path)
+    for message in ("round 20 is missing", "another run's"):
+        with pytest.raises(mpigc.InputError, match=message):
+            train({"rounds": 25}, output="run.h5", resume=True)
+        checkpoint_path(train({"seed": 1, "rounds": 3}).path).replace(checkpoint)
+
+
+def test_a_run_cut_short_on_resuming_ends_with_an_evaluation(train, signal_after):
+    signal_after(15)
+    train(output="run.h5")
+    run = train({"rounds": 15}, output="run.h5", resume=True)
+    assert run.evaluations["round"].tolist() == [0, 10, 15]
+
+
+def test_an_edited_code_is_neither_resumed_nor_replayed(train, tmp_path):
+    np.save(tmp_path / "code.npy", np.eye(12))
+    code = {"code": {"kind": "matrix", "path": str(tmp_path / "code.npy")}}
+    run = train(code, output="run.h5")
+    np.save(tmp_path / "code.npy", np.eye(12)[::-1])
+    with pytest.raises(mpigc.InputError, match="another matrix"):
+        train(code, {"rounds": 25}, output="run.h5", resume=True)
+    with pytest.raises(mpigc.InputError, match="another matrix"):
+        mpigc.replay(run, tmp_path / "again.h5")
+
+
+def test_a_round_that_is_given_up_leaves_no_trace(train, assert_same_model, monkeypatch):
+    compression = {"kind": "topk", "ratio": 0.2, "downlink": "compressed"}
+    changes = {"clock": "real", "compression": compression, "optimizer.learning_rate": 0.01}
+    whole, summon = train(changes), Crew.summon
+
+    def summon_and_signal(crew):
+        summon(crew)
+        if crew.round == 7:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Crew, "summon", summon_and_signal)
+        assert train(changes, output="parts.h5").rounds.rows == 7
+    assert_same_model(train(changes, output="parts.h5", resume=True), whole)
+
+
+def test_a_stretched_schedule_is_not_replayed(train, tmp_path):
+    cosine = {"optimizer.schedule": "cosine"}
+    train(cosine, output="run.h5")
+    run = train(cosine, {"rounds": 30}, output="run.h5", resume=True)
+    with pytest.raises(mpigc.InputError, match="learning rates"):
+        mpigc.replay(run, tmp_path / "again.h5")
 
 
 def test_a_replay_ends_where_the_run_did(train, assert_same_model, signal_after, tmp_path):
     signal_after(13)
     real = {"clock": "real", "stragglers.delay": 0.002, "optimizer.schedule": "cosine"}
-    stopped = train(BATCHES, JOBS["memory"], real)
+    fixed = {"code.decoder": "fixed", "server.quorum": 8}
+    stopped = train(BATCHES, JOBS["memory"], real, fixed)
     replayed = mpigc.replay(stopped, tmp_path / "again.h5", progress=False)
     assert_same_model(replayed, stopped)
     assert replayed.job.clock == "virtual"

@@ -1,0 +1,69 @@
+"""`mpigc.replay`: training a recorded run again, with the replies that it used."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpigc.errors import InputError
+from mpigc.record import Run
+from mpigc.runner import PathLike, execute, request_run
+from mpigc.training.optimizers import learning_rate
+from mpigc.training.request import Request
+
+# The record has what these decided, so changing one would silently do nothing.
+_RECORDED_KEYS = re.compile(r"mode|workers|clock|server(\..*)?|code\.(normalize|decoder)")
+
+
+def replay(
+    recorded: Run | PathLike,
+    output: PathLike,
+    *,
+    ranks: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Train a recorded run again, with the same replies in each round and no waiting.
+
+    This runs any user code that the run's job names. `overrides` can say where its files are now.
+    """
+    request = request_replay(recorded, output, overrides or {}, overwrite, progress)
+    execute(request, ranks)
+    return Run(request.output)
+
+
+def request_replay(
+    recorded: Run | PathLike,
+    output: PathLike,
+    overrides: Mapping[str, Any],
+    overwrite: bool,
+    progress: bool,
+) -> Request:
+    old = recorded if isinstance(recorded, Run) else Run(Path(recorded))
+    if Path(output).resolve() == old.path.resolve():
+        raise InputError(f"A replay cannot replace {old.path}, which it reads. Choose another -o.")
+    if not old.rounds.rows:
+        raise InputError(f"{old.path} has no rounds to replay.")
+    resumed = {event.round for event in old.events if event.kind == "resumed"}
+    for event in old.events:
+        if event.kind == "state-missing" and event.round in resumed:
+            raise InputError(
+                f"{old.path} cannot be replayed: it resumed after round {event.round} without "
+                f"rank {event.rank}'s feedback state."
+            )
+    changes = {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
+    job = old.job.replace(changes | dict(overrides))
+    if moot := [key for key in overrides if _RECORDED_KEYS.fullmatch(key)]:
+        raise InputError(f"A replay takes {moot[0]} from the record. Leave it out.")
+    rates = [learning_rate(job.optimizer, round, job.rounds) for round in range(old.rounds.rows)]
+    if not np.allclose(rates, old.rounds["learning_rate"], rtol=1e-9, atol=0):
+        raise InputError(
+            f"{old.path} cannot be replayed: its learning rates are not its job's. Raising rounds "
+            "stretches a schedule unless optimizer.decay_rounds is set."
+        )
+    request = request_run(job, output, False, overwrite, progress)
+    return replace(request, replay=str(old.path.absolute()), last_round=old.rounds.rows)
