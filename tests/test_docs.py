@@ -51,6 +51,13 @@ def test_job_examples_load(tmp_path):
         assert points(mpigc.load_job(tmp_path / "job.toml"))
 
 
+def test_the_readmes_job_trains(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "job.toml").write_text(blocks(ROOT / "README.md", "toml")[0], "utf-8")
+    run = mpigc.run(tmp_path / "job.toml", tmp_path / "run.h5", ranks=1, progress=False)
+    assert run.evaluations["train_loss"][-1] < run.evaluations["train_loss"][0] / 2
+
+
 @pytest.mark.parametrize("path", named(JOB_FILES))
 def test_every_job_file_and_its_sweep_loads(path):
     assert points(mpigc.load_job(path))

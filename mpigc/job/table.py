@@ -47,7 +47,8 @@ def one_of(*names: str, references: bool = False, paths: bool = False) -> AfterV
             return _absolute(text, info) if ".py:" in text else text
         if paths:
             return _absolute(text, info)
-        raise ValueError(f"{text!r} is not known. {suggest(text, names)}")
+        own = " Name your own as 'file.py:name'." if references else ""
+        raise ValueError(f"{text!r} is not known. {suggest(text, names)}{own}")
 
     return AfterValidator(check)
 

@@ -78,6 +78,7 @@ class ProgressBar(Progress):
             progress.TextColumn("{task.description}", markup=False),
             auto_refresh=False,
             transient=True,
+            redirect_stdout=False,
         )
         self._task = self._bar.add_task("", total=job.rounds, completed=rounds_done)
         self._drawn_at = -math.inf
@@ -87,6 +88,7 @@ class ProgressBar(Progress):
         if (now := time.monotonic()) - self._drawn_at >= _SECONDS_BETWEEN_FRAMES:
             self._drawn_at = now
             self._bar.update(self._task, completed=rounds_done, refresh=True)
+            print("\n\x1b[A", end="", flush=True)  # mpiexec passes on only whole lines
 
     def show(self, evaluation: dict[str, float]) -> None:
         self._bar.update(self._task, description=_describe(evaluation))

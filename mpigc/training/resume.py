@@ -23,8 +23,17 @@ def differences(old: Job, new: Job) -> list[str]:
     ]
 
 
-def refuse_to_overwrite(output: Path) -> None:
-    for path in (output, checkpoint_path(output)):
+def protect(output: Path, may_change: bool) -> None:
+    """Refuse an output that exists. Even if asked, replace only a run file, and never data."""
+    if output.exists() and output.stat().st_size:
+        try:
+            Run(output)
+        except InputError:
+            raise InputError(
+                f"{output} exists, and is not a run file that this mpigc reads, so it is left "
+                "alone. Choose another output with -o."
+            ) from None
+    for path in () if may_change else (output, checkpoint_path(output)):
         if path.exists():
             raise InputError(
                 f"{path} exists already. Choose another output with -o, go on with --resume, or "

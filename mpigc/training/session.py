@@ -30,7 +30,7 @@ from mpigc.training.resume import (
     AlreadyFinished,
     changed_inputs,
     find_checkpoint,
-    refuse_to_overwrite,
+    protect,
 )
 
 _LEAST_SET_UP_SECONDS = 1800.0  # reading data and compiling take longer than any round
@@ -117,8 +117,7 @@ class _Session:
     def _claim_output(self) -> None:
         if self._world.rank == 0:
             self._resources.enter_context(claim(self._output))
-            if not (self._request.resume or self._request.overwrite):
-                refuse_to_overwrite(self._output)
+            protect(self._output, may_change=self._request.resume or self._request.overwrite)
 
     def _is_done_already(self, problem: Problem) -> bool:
         if self._world.rank == 0 and self._request.resume:

@@ -90,6 +90,14 @@ def test_an_output_is_never_replaced_unasked(train):
     assert train({"rounds": 3}, output="run.h5", overwrite=True).rounds.rows == 3
 
 
+@pytest.mark.parametrize("option", ["overwrite", "resume"])
+def test_a_file_that_is_no_run_is_never_replaced(train, tmp_path, option):
+    before = (tmp_path / "rows.npz").read_bytes()
+    with pytest.raises(mpigc.InputError, match="is not a run file"):
+        train(output="rows.npz", **{option: True})
+    assert (tmp_path / "rows.npz").read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
