@@ -27,6 +27,7 @@ class Perceptron:
     """`widths` counts the features, each hidden layer's units, and the outputs."""
 
     device = None
+    smallest_batch = 1
 
     def __init__(
         self, widths: Sequence[int], loss: int, table: ModelTable, dtype: DTypeLike, seed: int

@@ -30,6 +30,7 @@ class Model(Protocol):
     size: int
     dtype: np.dtype
     device: Any  # a torch.device, or None for host arrays
+    smallest_batch: int  # 2 if BatchNorm cannot train on a single sample, else 1
 
     def initial_state(self) -> np.ndarray:
         """Return the same vector on every rank."""

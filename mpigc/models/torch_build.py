@@ -16,7 +16,7 @@ from mpigc.job.model import ModelTable
 from mpigc.models.draws import keyed_draws
 from mpigc.models.networks import NETWORKS
 from mpigc.models.torch_losses import labelled, squared_error
-from mpigc.models.torch_model import Loss, TorchModel
+from mpigc.models.torch_model import Loss, TorchModel, Trial
 from mpigc.randomness import derive_key
 
 # By default a chunk of a huge batch holds about this many features, within these counts of rows.
@@ -34,7 +34,7 @@ def build_torch_model(
         module = _make_module(table, description, module_options).to(precision)
         if isinstance(loss, nn.Module):
             loss.to(precision)
-        changing = _try_out(table, description, module, loss, _trial_inputs(description, precision))
+        trial = _try_out(table, description, module, loss, _trial_inputs(description, precision))
     if device is not None:
         torch.backends.cudnn.deterministic = True  # all holders of a block must agree
         for part in (module, loss):
@@ -42,7 +42,12 @@ def build_torch_model(
                 part.to(device)
     fitting = CHUNK_FEATURES // math.prod(description.input_shape)
     chunk_rows = table.chunk_size or min(max(fitting, FEWEST_ROWS), MOST_ROWS)
-    return TorchModel(module, loss, table, dtype, changing, chunk_rows, device)
+    if trial.smallest_batch > 1 and chunk_rows < 3:
+        raise InputError(
+            f"model.chunk_size = {chunk_rows} can leave one row in a chunk, which BatchNorm "
+            "cannot train on. Use 3 or more."
+        )
+    return TorchModel(module, loss, table, dtype, trial, chunk_rows, device)
 
 
 def local_gpu(local_rank: int) -> torch.device:
@@ -122,8 +127,8 @@ def _trial_targets(
 
 def _try_out(
     table: ModelTable, description: Description, module: nn.Module, loss: Loss, inputs: Tensor
-) -> list[str]:
-    """Return the buffers that a training pass changes, and leave them as they were."""
+) -> Trial:
+    """See what a training pass does, and leave the buffers as they were."""
     try:
         with torch.no_grad():
             if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
@@ -143,6 +148,16 @@ def _try_out(
     if not torch.is_tensor(value) or value.numel() != 1:
         raise InputError(f"model.loss: {table.loss} must return one tensor: the batch's mean loss.")
     changing = [name for name, old in before.items() if not old.equal(module.get_buffer(name))]
+    smallest_batch = 1 if _trains_on(module, inputs[:1]) else 2
     for name in changing:
         module.get_buffer(name).copy_(before[name])
-    return changing
+    return Trial(changing, smallest_batch)
+
+
+def _trains_on(module: nn.Module, inputs: Tensor) -> bool:
+    try:
+        with torch.no_grad():
+            module(inputs)
+    except ValueError:  # BatchNorm has no variance to divide by
+        return False
+    return True

@@ -27,9 +27,14 @@ def labelled(outputs: Tensor, targets: Tensor, classifies: bool) -> tuple[Tensor
     if per_token:
         real = targets != PADDING
         return outputs[real], targets[real]
+    if not classifies and outputs.numel() == targets.numel():
+        # Outputs of shape (n,) would broadcast against targets of (n, 1) to an n × n matrix.
+        shape = (len(targets), *outputs.shape[1:])
+        return outputs.reshape(shape), targets.reshape(shape)
     return outputs, targets
 
 
 def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
-    # Outputs of shape (n,) would otherwise broadcast against (n, 1) to an n × n matrix.
-    return functional.mse_loss(outputs.reshape(targets.shape), targets)
+    if outputs.shape != targets.shape:
+        raise ValueError(f"the outputs are {tuple(outputs.shape)}, not {tuple(targets.shape)}")
+    return functional.mse_loss(outputs, targets)

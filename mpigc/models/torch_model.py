@@ -1,8 +1,8 @@
 """Any `torch.nn.Module` as a Model: its parameters and gradients are views of flat vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,11 +19,18 @@ from mpigc.plugins import is_reference
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
-class TorchModel:
-    """`changing` names the buffers that a training pass updates.
+class Trial(NamedTuple):
+    """What a training pass on made-up samples showed."""
 
-    The floating-point ones are the model's statistics. The others count batches, and start each
-    batch from their first value, so that no batch depends on those that the rank saw before.
+    changing_buffers: list[str]
+    smallest_batch: int
+
+
+class TorchModel:
+    """The floating-point buffers that training changes are the model's statistics.
+
+    The others that change count batches. They start each batch from their first value, so that no
+    batch depends on those that the rank saw before.
     """
 
     def __init__(
@@ -32,14 +39,15 @@ class TorchModel:
         loss: Loss,
         table: ModelTable,
         dtype: np.dtype,
-        changing: Sequence[str],
+        trial: Trial,
         chunk_rows: int,
         device: torch.device | None,
     ) -> None:
         self.module, self.loss, self.table = module, loss, table
         self.dtype, self.device, self._chunk_rows = dtype, device, chunk_rows
+        self.smallest_batch = trial.smallest_batch
         trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
-        buffers = {name: module.get_buffer(name) for name in changing}
+        buffers = {name: module.get_buffer(name) for name in trial.changing_buffers}
         running = {name: b for name, b in buffers.items() if b.is_floating_point()}
         self.parameters = Layout({name: tuple(p.shape) for name, p in trainable.items()}, dtype)
         self.statistics = Layout({name: tuple(b.shape) for name, b in running.items()}, dtype)

@@ -9,8 +9,10 @@ from mpigc.cluster.world import World
 from mpigc.coding import Code, build_code
 from mpigc.compression import build_codec
 from mpigc.data import Dataset, Description, open_dataset, partition
+from mpigc.errors import InputError
 from mpigc.job import Job
 from mpigc.models import Model, build_model, requirements
+from mpigc.training.batches import batch_sizes
 from mpigc.training.delays import build_delays
 
 
@@ -52,7 +54,18 @@ def open_problem(job: Job, world: World | None = None) -> tuple[Problem, Dataset
         block_rows=block_rows,
         block_sizes=np.array([len(rows) for rows in block_rows]),
     )
+    _check_batches(problem)
     return problem, dataset
+
+
+def _check_batches(problem: Problem) -> None:
+    job, sizes, needed = problem.job, problem.block_sizes, problem.model.smallest_batch
+    if batch_sizes(job, sizes).min() >= needed:
+        return
+    mend = f"Set optimizer.batch_size to {-(-needed * len(sizes) // job.workers)} or more"
+    if sizes.min() < needed:
+        mend = f"Block {sizes.argmin()} has only that row: use fewer workers, or an even partition"
+    raise InputError(f"A batch would have one row, which BatchNorm cannot train on. {mend}.")
 
 
 def open_data(job: Job, blocks: int, team: World | None = None) -> Dataset:

@@ -42,6 +42,18 @@ def test_stragglers_change_nothing_under_an_exact_code_with_dropout_and_batchnor
         assert straggling.model[name] == pytest.approx(array, abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    "changes, mend",
+    [
+        ({"optimizer.batch_size": 1}, "optimizer.batch_size to 2"),
+        ({"data.options": {"points": 9}}, "fewer workers"),
+    ],
+)
+def test_batchnorm_on_one_row_is_refused_before_training(tmp_path, changes, mend):
+    with pytest.raises(mpigc.InputError, match=mend):
+        run(tmp_path, "refused", changes | {"code": {"kind": "none"}})
+
+
 @pytest.mark.parametrize("mode", ["server", "collective", "gossip"])
 def test_the_device_path_trains_as_the_host_does(tmp_path, monkeypatch, mode):
     monkeypatch.setattr("mpigc.models.torch_build.local_gpu", lambda rank: torch.device("cpu"))

@@ -179,8 +179,8 @@ def test_chunks_of_unequal_token_counts_add_up_to_the_whole_batch():
         ({"loss": "torch.nn:L1Loss", "task": "regression"}, 1),
     ],
 )
-def test_regression_losses_on_sparse_rows(keys, power):
-    kind = "flat_output" if keys["loss"] == "mse" else "linear"
+@pytest.mark.parametrize("kind", ["linear", "flat_output"])
+def test_regression_losses_on_sparse_rows(kind, keys, power):
     model = build(USER + kind, Description((4,), 1), **keys)
     features, targets = random_samples().features, np.linspace(0, 1, 12)[:, None]
     state = model.initial_state()
@@ -228,6 +228,8 @@ def test_ranks_are_dealt_over_the_gpus(monkeypatch):
         ("cnn", Description((8, 8), 2), {"options": {"channels": 0}}, "positive integer"),
         ("bilstm", SENTENCES, {"options": {"dropout": 1}}, "rate from 0"),
         (USER + "Awkward", ROWS, {"options": {"depth": 2}}, "depth"),
+        (USER + "Awkward", ROWS, {"chunk_size": 2}, "Use 3 or more"),
+        (USER + "flat_output", ROWS, {"loss": "mse"}, "the outputs are"),
         (USER + "not_a_module", ROWS, {}, "returned str"),
         (USER + "too_few_outputs", ROWS, {}, "Size the module"),
         (USER + "linear", ROWS, {"loss": USER + "unreduced_loss", "task": "regression"}, "mean"),
