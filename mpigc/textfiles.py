@@ -7,6 +7,7 @@ import io
 import lzma
 import math
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -33,7 +34,7 @@ _THOUSANDS = {
 }
 _DIGIT_SPACE = re.compile("[\u00a0\u202f']")
 # A comment (but not a cell such as #N/A), or the attributes that NetworkX writes after a link.
-_REMARK = re.compile(r"(^|[ \t])#(?!N/A|[A-Z/0]+[!?]).*| \{.*", re.MULTILINE)
+_REMARK = re.compile(r"(^|[ \t])#(?!N/A|[A-Z/0]+[!?]).*|[ \t,;|]\"?\{.*", re.MULTILINE)
 _EDGE_HEADERS = re.compile(
     r"source target|target source|to from|src (dst|dest)|from to|u v|i j|tail head|"
     r"(node|vertex|id)[ _]?[1aiu] (node|vertex|id)[ _]?[2bjv]|(from|source)\w+ (to|target)\w+"
@@ -147,12 +148,35 @@ def read_rows(path: str | Path) -> list[Row]:
     """Return a small table's rows, without titles or `#` comments and with decimal points."""
     text = _REMARK.sub("", read_text(path))
     separator = find_separator(text)
-    rows = skip_titles(list(split_rows(text, separator, path)))
+    rows = _table(list(split_rows(text, separator, path)), path)
     if not rows:
         raise InputError(f"{path} has no rows.")
     if (find_decimal(rows[:SAMPLED_ROWS]) or usual_decimal(separator)) == ",":
         return [Row(line, [_with_point(cell) for cell in cells]) for line, cells in rows]
     return rows
+
+
+def _table(rows: list[Row], path: str | Path) -> list[Row]:
+    """Leave out the titles, and the row names that pandas and R write under an empty name."""
+    table = skip_titles(rows)
+    if len(table) < 2:
+        return table
+    titles = rows[: len(rows) - len(table)]
+    is_numbered = all(row.cells[0] == str(number) for number, row in enumerate(table, 1))
+    if titles and is_numbered and 1 < len(titles[-1].cells) == len(table[0].cells) - 1:
+        raise InputError(
+            f"{path}, line {table[0].line}: 1, 2, 3, … may be row names, as line "
+            f"{titles[-1].line} is one cell short. If so, remove them (row.names = FALSE in R). "
+            "If they are data, remove that line."
+        )
+    corner, *names = table[0].cells
+    if (
+        not corner
+        and not any(map(looks_numeric, names))
+        and all(len(row.cells) > 1 for row in table)
+    ):
+        return [Row(line, cells[1:]) for line, cells in table]
+    return table
 
 
 def _with_point(cell: str) -> str:
@@ -169,14 +193,19 @@ def read_edges(path: str | Path) -> list[tuple[str, str]]:
     if _EDGE_HEADERS.fullmatch(" ".join(first).casefold()) or (rest and words_over_numbers):
         rows = rest
     for line, cells in rows:
-        has_weight = len(cells) == 3 and looks_numeric(cells[2])
-        if not (len(cells) == 2 or has_weight) or not all(cells[:2]):
+        # Three words could be two names, of which one holds a space.
+        is_annotated = len(cells) == 3 and (
+            looks_numeric(cells[2]) or all(map(looks_numeric, cells[:2]))
+        )
+        are_names = all(cell.strip("-–—?%") for cell in cells[:2])
+        if not ((len(cells) == 2 or is_annotated) and are_names):
             raise InputError(f"{path}, line {line}: expected the two nodes of one link.")
     return [(_node_name(cells[0]), _node_name(cells[1])) for _, cells in rows]
 
 
 def _node_name(cell: str) -> str:
     """NumPy's `savetxt` writes node 3 as 3.000e+00."""
+    cell = unicodedata.normalize("NFKC", cell) if cell.isdecimal() else cell
     is_whole = re.fullmatch(r"\d+\.0+|\d(\.\d+)?[eE]\+\d\d", cell) and float(cell).is_integer()
     return str(int(float(cell))) if is_whole else cell
 

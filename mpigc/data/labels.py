@@ -4,8 +4,13 @@ import numpy as np
 
 from mpigc.data.raw import LazyArray, RawData, require_finite
 from mpigc.errors import InputError, suggest
+from mpigc.textfiles import looks_numeric
 
 PADDING = -100  # the target of a position after a sequence's end, as in PyTorch
+_REGRESSION = (
+    'To predict numbers, use model.kind = "least-squares" or give a network model.loss = "mse" '
+    '(with a loss of your own, model.task = "regression").'
+)
 
 
 def number_values(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -34,9 +39,11 @@ def number_classes(raw: RawData, *, per_token: bool) -> tuple[np.ndarray, list[s
         return numbers, names
     if targets.ndim == 2 and np.isin(targets, (0, 1)).all() and (targets.sum(axis=1) == 1).all():
         return targets.argmax(axis=1), raw.target_names or list(map(str, range(targets.shape[1])))
+    per_token_mend = " For one label per token, set data.tokens = true."
+    may_be_tokens = targets.shape == raw.features.shape and raw.feature_names is None
     raise InputError(
         f"{raw.origin}: each row has targets of shape {targets.shape[1:]}, but a classifier needs "
-        "one label or a one-hot row. For one label per token, set data.tokens = true."
+        f"one label or a one-hot row. {_REGRESSION}{per_token_mend * may_be_tokens}"
     )
 
 
@@ -49,12 +56,12 @@ def check_classes(raw: RawData, classes: list[str]) -> None:
             f"{raw.origin}: every label is {classes[0]!r}, and a classifier needs two classes. "
             "Check data.target."
         )
-    has_fractions = any("." in name and name.replace(".", "").isdigit() for name in classes)
+    has_fractions = any("." in name and looks_numeric(name) for name in classes)
     if 2 * len(classes) > raw.targets.shape[0] and (has_fractions or len(classes) > 100):
         raise InputError(
             f"{raw.origin}: the target has {len(classes)} different values in "
-            f"{raw.targets.shape[0]} rows, so they are hardly classes. Check data.target, or "
-            'choose a regression model such as "least-squares".'
+            f"{raw.targets.shape[0]} rows, so they are hardly classes. Check data.target. "
+            + _REGRESSION
         )
 
 

@@ -29,6 +29,11 @@ def partition(dataset: Dataset, table: DataTable, blocks: int, seed: int) -> lis
     elif dataset.description.classes is None and dataset.description.outputs == 1:
         order = sorted_at_random(train.read_targets(slice(None))[:, 0], random)
         owners = _deal(order, np.arange(blocks), _even_sizes(len(train), blocks))
+    elif dataset.description.classes is None:
+        raise InputError(
+            'data.partition = "by-label" sorts the rows by one target, but there are '
+            f'{dataset.description.outputs}. Use "iid", or data.group.'
+        )
     else:
         owners = _by_label(_labels(dataset, "by-label"), blocks, random)
     return _cut(sorted_at_random(owners, random), np.bincount(owners))

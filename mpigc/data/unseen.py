@@ -1,6 +1,7 @@
 """New rows for a trained model, brought into the form in which its training rows were stored."""
 
 import os
+from collections.abc import Mapping
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mpigc.data import readers, text
 from mpigc.data.description import Description
 from mpigc.data.raw import as_features, is_sparse, require_finite
 from mpigc.data.readers import arrays, images
-from mpigc.data.readers.naming import find
+from mpigc.data.readers.naming import find, fold
 from mpigc.errors import InputError
 from mpigc.textfiles import read_text
 
@@ -21,6 +22,7 @@ def stored_form(rows: Any, description: Description) -> Any:
         rows = _read_file(Path(rows), description)
     if description.vocabulary is not None:
         return _tokens(rows, description.vocabulary)
+    rows = _named_as_table(rows, description.feature_names)
     if hasattr(rows, "columns") and description.feature_names:
         names = list(map(str, rows.columns))
         rows = rows.iloc[:, find(description.feature_names, names, "The table", "column")]
@@ -37,6 +39,40 @@ def stored_form(rows: Any, description: Description) -> Any:
         features = features.toarray()
     require_finite(features, "feature", "New row {} (counting from 0)".format)
     return features.reshape(-1, *shape)
+
+
+def _named_as_table(rows: Any, wanted: list[str] | None) -> Any:
+    """Make a DataFrame of whatever names its values, so that their order does not count."""
+    is_several = isinstance(rows, list | tuple) and len(rows) > 0 and not _has_names(rows, wanted)
+    first = rows[0] if is_several else rows
+    if hasattr(rows, "columns") or not _has_names(first, wanted):
+        return rows
+    if not wanted:
+        if isinstance(first, Mapping):
+            raise InputError("The training data had no column names. Pass an array instead.")
+        return rows
+    import pandas as pd
+
+    is_columns = isinstance(rows, Mapping) and any(map(np.ndim, rows.values()))
+    try:
+        if isinstance(rows, np.ndarray | np.void):
+            return pd.DataFrame(np.atleast_1d(rows))
+        if is_columns:
+            return pd.DataFrame(dict(rows))
+        records = rows if is_several else [rows]
+        return pd.DataFrame([r._asdict() if hasattr(r, "_asdict") else dict(r) for r in records])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The new rows do not form a table: {error}.") from None
+
+
+def _has_names(values: Any, wanted: list[str] | None) -> bool:
+    if hasattr(values, "to_frame"):  # a Series: one row, or a column of the only feature
+        if wanted and list(map(fold, wanted)) == [fold(str(values.name))]:
+            return False
+        has_words = any(isinstance(label, str) for label in values.index)
+        return has_words or set(wanted or ()) <= set(map(str, values.index))
+    fields = getattr(getattr(values, "dtype", None), "names", None)
+    return isinstance(values, Mapping) or hasattr(values, "_asdict") or bool(fields)
 
 
 def _fits(found: tuple[int, ...], shape: tuple[int, ...]) -> bool:

@@ -186,3 +186,63 @@ def test_new_rows_are_prepared_as_the_training_rows(load, write):
         dataset.description.prepare([[1, 2, 3]])
     with pytest.raises(InputError, match="New row 1"):
         dataset.description.prepare([[1, 2], [np.nan, 2]])
+
+
+@pytest.mark.parametrize(
+    "mark", ["# ", "#", "% ", "%", "## ", "", "# y from a\n# ", "# fit y to a b\n"]
+)
+@pytest.mark.parametrize("separator", [" ", ",", "\t"])
+@pytest.mark.parametrize("ending", ["", "separator"])
+def test_a_commented_header_names_the_right_columns(load, write, mark, separator, ending):
+    rows = ["a b y err", "1.5 2 3 4", "5 6.5 7 8"]
+    text = "".join(row.replace(" ", separator) + separator * bool(ending) + "\n" for row in rows)
+    dataset = load(write("s.txt", mark + text), False, target="y", features=["b", "a"])
+    features, targets = dataset.train.batch(ALL)
+    assert features.tolist() == [[2, 1.5], [6.5, 5]] and targets.tolist() == [[3], [7]]
+
+
+def test_savetxt_needs_no_settings(load):
+    np.savetxt("s.txt", [[1, 2, 3], [4, 5, 6]], header="a b y")
+    dataset = load("s.txt", False)
+    assert dataset.description.feature_names == ["a", "b"]
+    assert dataset.train.batch(ALL)[1].tolist() == [[3], [6]]
+
+
+@pytest.mark.parametrize("keys", [{}, {"header": True}, {"target": "y", "features": ["a"]}])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('"a" "b" "y"\n"1" 0.5 2 3\n"2" 1.5 5 6\n', "3 names, but line 2 has 4 .* row.names"),
+        ("# a y err\n0.5 1 2 3\n1.5 4 5 6\n", "3 names, but line 2 has 4"),
+        ("a (m) y err\n0.5 2 3\n1.5 5 6\n", "4 names, but line 2 has 3"),
+        ("#\ta\ty\terr\n0.5\t2\t3\n1.5\t5\t6\n", "4 names, but line 2 has 3"),
+    ],
+)
+def test_names_that_do_not_line_up_are_refused(load, write, text, message, keys):
+    with pytest.raises(InputError, match=message):
+        load(write("s.txt", text), False, **keys)
+
+
+def test_named_values_are_matched_by_name(load, write):
+    prepare = load(write("t.csv", "x,z,y\n1,2,3\n4,5,7\n"), False).description.prepare
+    row = {"z": 9, "note": "new", "x": 1}
+    frame = pd.DataFrame([row])
+    records, tuples = frame.to_records(), list(frame.itertuples())
+    single = [row, pd.Series(row), tuples[0], records[0], pd.Series([1, 9])]
+    for rows in (*single, [row], [pd.Series(row)], frame.to_dict("list"), tuples, records):
+        assert prepare(rows).tolist() == [[1, 9]]
+    for rows in ({"z": 9, "w": 1}, pd.Series({"z": 9, "w": 1})):
+        with pytest.raises(InputError, match="no column 'x'"):
+            prepare(rows)
+    with pytest.raises(InputError, match="do not form a table"):
+        prepare({"x": [1, 2], "z": [3]})
+    prepare = load("t.csv", False, features=["x"]).description.prepare
+    assert prepare(pd.Series({"p": 1, "q": 2}, name="x")).tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("target", ["y", ["y", "z"]])
+def test_a_classifier_of_quantities_is_told_how_to_regress(load, write, target):
+    path = write("t.csv", "a,b,y,z\n1,2,-0.5,3\n2,1,-0.7,4\n4,4,-1.9,6\n")
+    with pytest.raises(InputError, match=r'loss = "mse".*task = "regression"') as refusal:
+        load(path, target=target)
+    assert "tokens" not in str(refusal.value)

@@ -80,3 +80,10 @@ def test_refusals():
         split("digits", 2000)
     with pytest.raises(InputError, match="needs one class for each row"):
         split("gaussian-regression", 2, False, partition="dirichlet")
+
+
+def test_by_label_needs_one_target(load, write):
+    path = write("t.csv", "a,y,z\n1,2,3\n4,5,7\n")
+    table = DataTable(source=path, partition="by-label")
+    with pytest.raises(InputError, match="one target, but there are 2"):
+        partition(load(path, False, target=["y", "z"]), table, 2, 0)

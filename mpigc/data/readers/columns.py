@@ -13,7 +13,9 @@ from mpigc.job.data import DataTable
 from mpigc.textfiles import looks_numeric
 
 _TARGET_NAMES = ("label", "target", "class")
-_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|index|idx|row|no\.?|#|unnamed.*)|.*[a-z]I[Dd]")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.#%-])?id|[#% ]*(index|idx|row|no\.?)|#|unnamed.*)|.*[a-z]I[Dd]"
+)
 
 
 def read_columns(path: Path, text: str, table: DataTable, classification: bool) -> RawData:

@@ -9,7 +9,8 @@ from mpigc.errors import InputError, suggest
 
 def fold(name: str) -> str:
     plain = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(plain.replace("_", " ").split())
+    # In "#a" or "% a", the sign may be part of the name or mark the header as a comment.
+    return "".join(plain.replace("_", " ").split()).lstrip("#%") or plain.strip()
 
 
 def find(wanted: Sequence[str], names: Sequence[str], where: str, what: str) -> list[int]:

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mpigc import textfiles
-from mpigc.data.readers.naming import fold
+from mpigc.data.readers.header import UNNAMED, split_header
 from mpigc.errors import InputError
 from mpigc.textfiles import Row, looks_numeric, parse_number
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}
-_UNNAMED = "unnamed "
 _STRAY_SHARE = 0.05  # words this rare among numeric labels are slips, not classes
 
 
@@ -39,7 +38,7 @@ class Sheet:
         """Find the table in `text`. A row that holds all the `known` names is its header."""
         separator = textfiles.find_separator(text)
         rows = list(islice(textfiles.split_rows(text, separator, path), textfiles.SAMPLED_ROWS))
-        names, rows = _split_header(path, rows, known, header)
+        names, rows = split_header(path, rows, separator, known, header)
         start = sum(map(len, islice(textfiles.lines(text), rows[0].line - 1)))
         decimal = decimal or textfiles.find_decimal(rows)
         mark = decimal or textfiles.usual_decimal(separator)
@@ -100,7 +99,7 @@ class Sheet:
 
     def is_margin(self, frame: pd.DataFrame, column: int) -> bool:
         """Say whether a column has neither a name nor a value."""
-        return self.names[column].startswith(_UNNAMED) and bool(frame[column].isna().all())
+        return self.names[column].startswith(UNNAMED) and bool(frame[column].isna().all())
 
     def row(self, index: int) -> Row:
         return next(islice(self._rows(), index, None))
@@ -161,57 +160,3 @@ class Sheet:
             f"{self.path}, line {last.line}: the table cannot be read this far. Close any open "
             f"quote, and remove any extra {self.separator!r} from the ends of rows."
         )
-
-
-def _split_header(
-    path: Path, rows: list[Row], known: list[str], header: bool | None
-) -> tuple[list[str], list[Row]]:
-    """Return the names of the columns, and the rows of data."""
-    named = _named_row(rows, known) if header is not False else None
-    rows = rows[_table_start(rows, header) if named is None else named :]
-    if len(rows) < (1 if header is False else 2):
-        raise InputError(f"{path} has no rows of data.")
-    line, cells = rows[0]
-    if header is False:
-        return [str(number + 1) for number in range(len(cells))], rows
-    if header is None and named is None and _is_data(rows[0]):
-        raise InputError(
-            f"{path}, line {line}: this looks like data, not column names. Set data.header = false "
-            "to call the columns 1, 2, 3, …, or data.header = true if these are their names."
-        )
-    names = _uncommented(cells)
-    return [name or f"{_UNNAMED}{number + 1}" for number, name in enumerate(names)], rows[1:]
-
-
-def _table_start(rows: list[Row], header: bool | None) -> int:
-    remarks = next((n for n, row in enumerate(rows) if not _is_remark(row)), len(rows))
-    start = len(rows) - len(textfiles.skip_titles(rows[remarks:]))
-    # What was skipped as a comment, or for naming a column that is left empty, may be the header.
-    if header is not False and 0 < start < len(rows) and _is_data(rows[start]):
-        return start - (len(rows[start - 1].cells) >= len(rows[start].cells))
-    return start
-
-
-def _named_row(rows: list[Row], known: list[str]) -> int | None:
-    """Find the row that holds the known names: the widest, as a title may mention them too."""
-    wanted = {fold(name) for name in known if not looks_numeric(name)}
-    found = []
-    for number, row in enumerate(rows if wanted else []):
-        if wanted <= set(map(fold, _uncommented(row.cells))):
-            found.append(number)
-        elif _is_data(row) and len(row.cells) >= max(3, len(rows[-1].cells)):
-            break
-    return max(found, key=lambda number: len(rows[number].cells), default=None)
-
-
-def _is_data(row: Row) -> bool:
-    return 2 * sum(map(looks_numeric, row.cells)) >= len(row.cells)
-
-
-def _is_remark(row: Row) -> bool:
-    return row.cells[0].startswith("#")
-
-
-def _uncommented(cells: list[str]) -> list[str]:
-    """NumPy's `savetxt` writes its header as a comment."""
-    return [cells[0].removeprefix("# "), *cells[1:]]
