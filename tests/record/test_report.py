@@ -290,3 +290,39 @@ def test_a_large_sweep_is_coloured_by_its_number_and_dashed_by_the_rest(record, 
     assert legend_of(figure) == [*rates, "workers=2", "workers=3"]
     looks = {(line.get_color(), line.get_linestyle()) for line in figure.axes[0].lines}
     assert len(looks) == 6
+
+
+def test_a_traceback_is_reported_by_its_exception(record, capsys):
+    error = 'Rank 1 failed:\nork()\n  File "m.py", line 3, in f\n    g(\nValueError: too few\nmore'
+    Report(record("a", status="failed", error=error)).print()
+    assert capsys.readouterr().out.endswith("a.h5 failed: ValueError: too few\n")
+
+
+def test_a_report_replaces_no_input_and_no_run(record, tmp_path):
+    data, moved, link, other = (tmp_path / f"{name}.csv" for name in ("d", "moved", "link", "run"))
+    data.write_text("a,y\n1,2\n")
+    moved.write_text("a,y\n3,4\n")
+    link.symlink_to(data)
+    record("other").rename(other)
+    report = Report(record("a", {"data.source": str(data), "data.test": "/gone/moved.csv"}))
+    for path in (data, moved, link, other):
+        before = path.read_bytes()
+        with pytest.raises(InputError, match="left alone"):
+            report.save(path)
+        assert path.read_bytes() == before
+    (older := tmp_path / "table.csv").write_text("older")
+    report.save(older)
+    assert "train_loss" in older.read_text()
+
+
+def test_an_analysis_replaces_no_input(tmp_path):
+    from mpigc.cli.analyze import analyze
+
+    (edges := tmp_path / "graph.svg").write_text("0 1\n1 2\n")
+    (job := tmp_path / "job.toml").write_text(
+        'mode = "gossip"\nworkers = 3\nnetwork.topology = "graph.svg"\n'
+        'data.source = "gaussian-regression"\nmodel.kind = "least-squares"\n'
+    )
+    with pytest.raises(InputError, match=r"network\.topology, so it is left alone"):
+        analyze(job, output=edges)
+    assert edges.read_text() == "0 1\n1 2\n"

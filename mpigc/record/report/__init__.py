@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from mpigc.errors import InputError
 from mpigc.record.report.comparison import Comparison
+from mpigc.record.report.protection import protect_inputs
 from mpigc.record.report.spreadsheet import write_csv
 from mpigc.record.report.terminal import print_tables
 from mpigc.record.run import Run
@@ -70,6 +71,7 @@ class Report:
         path = Path(path)
         if (suffix := path.suffix.lower()) not in _SUFFIXES:
             raise InputError(f"{path}: a report's name must end in one of {', '.join(_SUFFIXES)}.")
+        protect_inputs(path, (run.settings for run in self._comparison.runs))
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if suffix == ".csv":

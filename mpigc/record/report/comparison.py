@@ -1,5 +1,6 @@
 """Runs made ready for a report: read, folded, labelled and ordered."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,6 +16,13 @@ _FEWEST_SWEPT_VALUES = 3
 
 def _numbers(groups: Iterable[Group], key: str) -> list[float]:
     return sorted({group.settings[key] for group in groups if is_number(group.settings.get(key))})
+
+
+def _cause(error: str) -> str:
+    """Return the first line of an error or, of a traceback, the line that names the exception."""
+    ending = re.split(r'^ +File ".*", line \d+.*$', error, flags=re.MULTILINE)[-1]
+    lines = [line for line in ending.splitlines() if line[:1].strip()]
+    return lines[0] if lines else error.partition("\n")[0]
 
 
 class Comparison:
@@ -41,7 +49,7 @@ class Comparison:
         self.metrics = list(dict.fromkeys(name for h in histories for name in h.metrics))
         if self.target:
             self.require_metric(self.target.metric, "--target")
-        self.notes += [f"{run.path} failed: {run.error}" for run in self.runs if run.error]
+        self.notes += [f"{run.path} failed: {_cause(run.error)}" for run in self.runs if run.error]
 
     def require_metric(self, metric: str, option: str) -> None:
         """Refuse an unknown metric, unless no run has been evaluated yet."""
