@@ -18,7 +18,7 @@ from mpigc.training.evaluation import share_of_test
 from mpigc.training.gossip_evaluation import Jury
 from mpigc.training.gossip_nodes import Nodes
 from mpigc.training.gossip_radio import Radio
-from mpigc.training.mode import Arrays, Mode, Row, prefixed
+from mpigc.training.mode import Arrays, Event, Mode, Row, prefixed
 from mpigc.training.optimizers import learning_rate
 from mpigc.training.problem import Problem
 
@@ -53,6 +53,8 @@ class GossipMode(Mode):
         """xᵢ ← Σⱼ W̄ᵢⱼ xⱼ − η g(xᵢ), and then any further local steps."""
         nodes, steps = self._nodes, self._job.optimizer.local_steps
         rate = learning_rate(self._job.optimizer, round, self._job.rounds)
+        if round == 0:
+            self._note_silence()
         watch = _Stopwatch()
 
         slot = self._channel.draw(self._job.seed, round)
@@ -115,6 +117,14 @@ class GossipMode(Mode):
         self._nodes.restore(arrays)
         if tracker := self._nodes.tracker:
             tracker.terms[...] = arrays["tracking/terms"][self._radio.incoming]
+
+    def _note_silence(self) -> None:
+        if len(self._channel.links) and not self._channel.success.any():
+            text = (
+                "no packet can be delivered, so each node learns from its own rows alone. Set "
+                'network.access to "per-node", or to a probability above 0 and below 1'
+            )
+            self.events.append(Event(0, "no-replies", 0, text))
 
     def _row(self, slot: Slot, packet_bytes: int, seconds: dict[str, float]) -> Row:
         if self._job.clock == "virtual":  # a slot has room for a packet, whether or not one is sent

@@ -305,3 +305,9 @@ def test_real_ranks_send_only_what_the_channel_delivers(mpiexec, study, ranks):
     longer = EVERYTHING | {"rounds": 70}
     back = mpigc.run(study.job(longer), runs["resumed"].path, ranks=1, resume=True, progress=False)
     np.testing.assert_array_equal(models_of(back), models_of(study.run(longer)))
+
+
+@pytest.mark.parametrize(("access", "events"), [(0, 1), (1, 1), (0.2, 0), ("ideal", 0)])
+def test_a_channel_that_delivers_nothing_is_noted_once(tmp_path, access, events):
+    run = Study(tmp_path).run({"network.access": access, "rounds": 3})
+    assert [event.kind for event in run.events] == ["no-replies"] * events
