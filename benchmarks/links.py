@@ -7,7 +7,6 @@
 All contenders take turns in the same two processes, with one thread each.
 """
 
-import json
 import math
 import statistics
 import sys
@@ -15,6 +14,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,11 +26,11 @@ from benchmarks import ranks
 from benchmarks.timing import print_table
 
 BATCH, HIDDEN, TARGET, EVAL_EVERY = 32, [2048, 1024], 0.97, 50
-SEEDS = (0, 1, 2)
-ALONE = "no communication"
+SEEDS, TUNING_SEED, MOST_STEPS = (0, 1, 2), 3, 2000
+ALONE, NUMPY_ALONE = "no communication", "no communication, NumPy model"
 PEERS = ("DDP dense", "DDP fp16", "DDP PowerSGD 1", "DDP PowerSGD 4")
 OURS = ("wrapper", "collective, NumPy model", "collective, PyTorch model")
-RATES = dict.fromkeys(PEERS + OURS, 0.2)
+RATES = dict.fromkeys(PEERS + OURS[:2], 0.3)
 RATE_GRID = (0.1, 0.2, 0.3, 0.45)
 
 
@@ -124,6 +124,9 @@ def collective_job(name: str, compressed: bool, rate: float, **more: object) -> 
 
 def step_seconds(names: list[str], compressed: bool, turns: int = 5) -> dict[str, float]:
     def contender(name: str) -> Callable[[], float]:
+        if name == NUMPY_ALONE:
+            job = collective_job(name, False, 0.1, rounds=45, eval_every=45) | {"workers": 1}
+            return lambda: ranks.train(job, alone=True).rounds["seconds"][5:].mean()
         if name.startswith("collective"):
             job = collective_job(name, compressed, 0.1, rounds=45, eval_every=45)
             return lambda: ranks.train(job).rounds["seconds"][5:].mean()
@@ -138,7 +141,7 @@ def step_seconds(names: list[str], compressed: bool, turns: int = 5) -> dict[str
     return dict(zip(names, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
-def to_target(name: str, rate: float, seed: int, most_steps: int = 3000) -> tuple[float, float]:
+def to_target(name: str, rate: float, seed: int, most_steps: int) -> tuple[float, float]:
     """Return the steps and the seconds of training, without evaluation, to the target."""
     if name.startswith("collective"):
         job = collective_job(name, True, rate, seed=seed, rounds=most_steps, eval_every=EVAL_EVERY)
@@ -158,18 +161,29 @@ def to_target(name: str, rate: float, seed: int, most_steps: int = 3000) -> tupl
     return math.inf, math.inf
 
 
-def on_ranks(task: str) -> object:
+def tune(name: str) -> list[str]:
+    """Return the steps to the target at each rate, giving up on a rate once it is behind."""
+    best, found = MOST_STEPS, {}
+    for rate in sorted(RATE_GRID, key=lambda rate: abs(rate - RATES[name])):
+        steps, _ = to_target(name, rate, TUNING_SEED, best)
+        found[rate] = f"{steps:.0f}" if steps <= best else f"over {best}"
+        best = int(min(best, steps))
+    return [found[rate] for rate in RATE_GRID]
+
+
+def on_ranks(task: str, name: str = "") -> object:
     if task == "compressed":
-        return step_seconds([ALONE, *PEERS, *OURS], compressed=True)
+        return step_seconds([ALONE, NUMPY_ALONE, *PEERS, *OURS], compressed=True)
     if task == "dense":
         return step_seconds([ALONE, PEERS[0], *OURS], compressed=False)
-    name, rate, seed, most_steps = json.loads(task)
-    return to_target(name, rate, seed, most_steps)
+    if task == "tune":
+        return tune(name)
+    seeds = SEEDS[:1] if name in PEERS[:2] else SEEDS  # these two take minutes a run
+    return [to_target(name, RATES[name], seed, MOST_STEPS) for seed in seeds]
 
 
-def measure(task: object, link: str) -> dict | list:
-    text = task if isinstance(task, str) else json.dumps(task)
-    return ranks.start(2, "benchmarks.links", "--rank", text, link=link)
+def measure(link: str, *task: str) -> Any:
+    return ranks.start(2, "benchmarks.links", "--rank", *task, link=link)
 
 
 def show_steps() -> None:
@@ -177,7 +191,7 @@ def show_steps() -> None:
         ("compressed", "2gbit", "One step over 2 Gbit/s; mpigc with MaxPool 10"),
         ("dense", "unshaped", "One step over unshaped TCP, uncompressed"),
     ):
-        seconds = dict(measure(task, link))
+        seconds = measure(link, task)
         fastest = min(seconds[name] for name in PEERS if name in seconds)
         print_table(
             title,
@@ -190,36 +204,29 @@ def show_steps() -> None:
 
 
 def show_accuracy() -> None:
-    def rows() -> object:
-        for name in PEERS + OURS[:2]:
-            seeds = SEEDS[:1] if name in PEERS[:2] else SEEDS  # these take minutes each
-            runs = [measure([name, RATES[name], seed, 3000], "2gbit") for seed in seeds]
-            steps = ", ".join(f"{steps:.0f}" for steps, _ in runs)
-            yield name, RATES[name], steps, float(statistics.median(s for _, s in runs))
+    def row(name: str) -> tuple:
+        steps, seconds = zip(*measure("2gbit", "accuracy", name), strict=True)
+        by_seed = [
+            ", ".join(f"{value:.{digits}f}" for value in values)
+            for values, digits in ((steps, 0), (seconds, 1))
+        ]
+        return name, RATES[name], *by_seed, float(statistics.median(seconds))
 
-    header = ("", "learning rate", "steps, by seed", "median seconds")
-    print_table("Time to 97% on MNIST over 2 Gbit/s", header, rows())
+    header = ("", "learning rate", "steps, by seed", "seconds, by seed", "median")
+    print_table("Time to 97% on MNIST over 2 Gbit/s", header, map(row, RATES))
 
 
 def show_tuning() -> None:
-    """Steps to the target do not depend on the link, so this uses a fast one, and its own seed."""
-
-    def rows() -> object:
-        for name in PEERS + OURS[:2]:
-            best, found = 3000, []
-            for rate in RATE_GRID:
-                steps, _ = measure([name, rate, len(SEEDS), best], "unshaped")
-                found.append(f"{steps:.0f}" if steps <= best else f"over {best}")
-                best = int(min(best, steps))
-            yield name, *found
-
-    print_table("Steps to 97% by learning rate", ("", *map(str, RATE_GRID)), rows())
+    """Steps do not depend on the link, so this uses a fast one. fp16 takes the dense rate."""
+    names = (PEERS[0], *PEERS[2:], OURS[0])
+    rows = ((name, *measure("unshaped", "tune", name)) for name in names)
+    print_table("Steps to 97% by learning rate", ("", *map(str, RATE_GRID)), rows)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
         ranks.join_gloo()
-        ranks.answer(on_ranks(sys.argv[2]))
+        ranks.answer(on_ranks(*sys.argv[2:]))
         torch.distributed.destroy_process_group()
     else:
         {"accuracy": show_accuracy, "tune": show_tuning}.get("".join(sys.argv[1:]), show_steps)()

@@ -55,13 +55,14 @@ def scratch() -> Path:
     return Path(os.environ[_SCRATCH])
 
 
-def train(job: "mpigc.Job | dict") -> "mpigc.Run":
-    """Train on the ranks that `start` made. The run can be read until the next one begins."""
+def train(job: "mpigc.Job | dict", alone: bool = False) -> "mpigc.Run":
+    """Train on the ranks that `start` made, or on each `alone`. The next run replaces this one."""
     from mpi4py import MPI
 
     MPI.COMM_WORLD.Barrier()
     job = mpigc.load_job(job, {"checkpoint_every": 0})
-    return mpigc.run(job, scratch() / "run.h5", overwrite=True, progress=False)
+    output, ranks = (f"{launched_rank()}.h5", 1) if alone else ("run.h5", None)
+    return mpigc.run(job, scratch() / output, ranks=ranks, overwrite=True, progress=False)
 
 
 def join_gloo() -> None:

@@ -39,9 +39,10 @@ DELAYS = {
 }
 AUTO = {"server.timeout": "auto"}
 REGRESSION_CASES = {
-    "exact cyclic code": {"code.kind": "cyclic", "rounds": 60},
+    "exact cyclic code": {"code.kind": "cyclic", "rounds": 40},
     "dropping stragglers": AUTO,
     "graph code": AUTO | {"code.kind": "graph"},
+    "graph code, no timeout": {"code.kind": "graph"},
 }
 TARGET_EXCESS = 0.01  # the target loss is this share above the optimum
 SEEDS = (0, 1, 2)
@@ -71,11 +72,14 @@ def regression_job(delays: str, seed: int, changes: dict) -> mpigc.Job:
 
 
 def score(job: mpigc.Job, losses: np.ndarray, elapsed: np.ndarray) -> list[float]:
-    """Return the seconds to the target, and the mean excess loss of the last ten rounds."""
+    """Return the seconds to the target, and the mean excess loss over the second half of the run."""
     features, targets = open_problem(job)[1].train.batch(slice(None))
     squares = np.linalg.lstsq(np.c_[features, np.ones(len(targets))], targets)[1].item()
     excess = losses / (squares / len(targets)) - 1
-    return [seconds_until(excess <= TARGET_EXCESS, elapsed), float(excess[-10:].mean())]
+    return [
+        seconds_until(excess <= TARGET_EXCESS, elapsed),
+        float(excess[len(excess) // 2 :].mean()),
+    ]
 
 
 def mpigc_case(job: mpigc.Job) -> list[float]:
@@ -115,7 +119,7 @@ def on_ranks(task: str) -> dict:
         return {name: mnist_case(changes) for name, changes in MNIST_CASES.items()}
     if task == "ddp":
         ranks.join_gloo()
-    cases = {"DDP": {"rounds": 60}} if task == "ddp" else REGRESSION_CASES
+    cases = {"DDP": {"rounds": 40}} if task == "ddp" else REGRESSION_CASES
     train = ddp_case if task == "ddp" else mpigc_case
     return {
         f"{delays}/{name}": [train(regression_job(delays, seed, changes)) for seed in SEEDS]

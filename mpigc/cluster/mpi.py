@@ -26,7 +26,8 @@ _LONGEST_NOTICE = 3000  # small enough to be sent without the receiver's help
 _ROLL_CALL_SECONDS = 2.0
 _FAILURE_GRACE_SECONDS = 5.0
 _TRANSFER_SPIN_SECONDS = 1.0
-_LARGEST_PIECE = 1 << 27  # entries of one collective call
+_PIECE_ENTRIES = 1 << 18  # for each rank, in one collective call: about what the cache holds
+_LARGEST_PIECE = 1 << 27
 
 
 class _Notice(IntEnum):
@@ -135,9 +136,11 @@ class MpiWorld(World):
             return self.wait([start(flat)])
         # A large transfer moves only while it is polled: sleep until all have come, then spin.
         self.barrier()
-        for first in range(0, flat.size, _LARGEST_PIECE):
-            piece = flat[first : first + _LARGEST_PIECE]
-            self._finish([start(piece)], Backoff(_TRANSFER_SPIN_SECONDS))
+        step, moving = min(self.size * _PIECE_ENTRIES, _LARGEST_PIECE), MPI.REQUEST_NULL
+        for first in range(0, flat.size, step):  # one piece travels while the last is added up
+            earlier, moving = moving, start(flat[first : first + step])
+            self._finish([earlier], Backoff(_TRANSFER_SPIN_SECONDS))
+        self._finish([moving], Backoff(_TRANSFER_SPIN_SECONDS))
 
     def _finish(self, requests: Sequence[MPI.Request], backoff: Backoff) -> None:
         try:

@@ -5,7 +5,7 @@ import os
 import time
 
 QUIET_SECONDS = 0.02  # a shorter wait does not look for other ranks' notices
-_SPIN_SECONDS = 200e-6
+_SPIN_SECONDS = 2e-3
 _LONGEST_SLEEP = 10e-3
 
 

@@ -76,7 +76,7 @@ class Host:
 
         self._ring = np.tile(np.arange(len(self.workers)), 2)
         self._queue = self._ring[:0]  # this round's workers, in the order that they are due
-        self._due = np.empty(0)
+        self._due = np.zeros(len(self.workers))  # stays zero where nobody is delayed
         self._replied = 0  # how many of the queue
         self._bundle_rows = 1 if self._real_clock else self._formats.most_rows
         self._outcome: Outcome | None = None
@@ -124,7 +124,8 @@ class Host:
         started = time.perf_counter()
         if self._due[first] > started:
             return self._due[first] - started
-        stop = min(first + self._bundle_rows, int(self._due.searchsorted(started, "right")))
+        due = int(self._due.searchsorted(started, "right"))
+        stop = min(first + self._bundle_rows, due, len(self._queue))
         self._post.send(self._bundle(self._queue[first:stop]), 0, Tag.REPLY)
         self._replied = stop
         if self._real_clock:
@@ -165,12 +166,14 @@ class Host:
     def _line_up(self, wanted: np.ndarray) -> None:
         if not self._real_clock:
             self._queue = wanted.nonzero()[0]
-            self._due = np.zeros(len(self._queue))
             return
         # Workers take turns to go first, or a round that closes early would always miss the last.
         # A delayed one waits before it computes, and so takes no time from the others.
         turn = self._round % len(self.workers)
         queue = self._ring[turn : turn + len(self.workers)]
+        if self._job.stragglers.kind == "none":
+            self._queue = queue
+            return
         delays = self._delays.draw(self._round)[self.workers.start :][queue]
         order = delays.argsort(kind="stable")
         self._queue, self._due = queue[order], delays[order] + time.perf_counter()
