@@ -72,7 +72,7 @@ def regression_job(delays: str, seed: int, changes: dict) -> mpigc.Job:
 
 
 def score(job: mpigc.Job, losses: np.ndarray, elapsed: np.ndarray) -> list[float]:
-    """Return the seconds to the target, and the mean excess loss over the second half of the run."""
+    """Return the seconds to the target, and the mean excess loss of the run's second half."""
     features, targets = open_problem(job)[1].train.batch(slice(None))
     squares = np.linalg.lstsq(np.c_[features, np.ones(len(targets))], targets)[1].item()
     excess = losses / (squares / len(targets)) - 1

@@ -18,9 +18,9 @@ class CodeTable(Table):
     replication: Annotated[int, Field(ge=1)] = 3
     graph: Annotated[str, one_of("random", "lps")] = "random"
     path: FilePath | None = None
-    options: Options
+    options: Options = Field(default_factory=dict)
     decoder: Annotated[str, one_of(*BUILT_IN_DECODERS, references=True)] = "optimal"
-    decoder_options: Options
+    decoder_options: Options = Field(default_factory=dict)
     normalize: bool = False
     straggle_probability: Annotated[float, Field(ge=0, lt=1)] | None = None
 

@@ -21,7 +21,7 @@ class CompressionTable(Table):
     precision: Literal[16] | None = None
     warmup_rounds: Annotated[int, Field(ge=0)] = 0
     downlink: Annotated[str, one_of("exact", "compressed")] = "exact"
-    options: Options
+    options: Options = Field(default_factory=dict)
 
     needs_kind = (
         "stride",

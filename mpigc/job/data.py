@@ -41,7 +41,7 @@ class DataTable(Table):
     standardize: bool = False
     partition: Annotated[str, one_of("auto", "iid", "by-label", "dirichlet")] = "auto"
     alpha: Annotated[float, Field(gt=0)] = 0.5
-    options: Options
+    options: Options = Field(default_factory=dict)
 
     @property
     def target_names(self) -> list[str]:

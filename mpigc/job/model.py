@@ -21,7 +21,7 @@ class ModelTable(Table):
     dtype: Annotated[str, one_of("float32", "float64")] | None = None
     device: Annotated[str, one_of("cpu", "cuda")] = "cpu"
     chunk_size: PositiveInt | None = None
-    options: Options
+    options: Options = Field(default_factory=dict)
 
     @property
     def uses_torch(self) -> bool:

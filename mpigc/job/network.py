@@ -36,7 +36,7 @@ class NetworkTable(Table):
     radius: Annotated[float, Field(gt=0)] | None = None
     columns: Annotated[int, Field(ge=1)] | None = None
     edges: list[tuple[Label, Label]] | None = None
-    options: Options
+    options: Options = Field(default_factory=dict)
     seed: int | None = None
     access: str | float | list[float] = "per-node"
     mixing: Annotated[str, one_of("balanced", "laplacian")] = "balanced"

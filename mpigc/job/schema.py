@@ -43,15 +43,15 @@ class Job(Table):
 
     data: DataTable
     model: ModelTable
-    optimizer: OptimizerTable = Field(default_factory=OptimizerTable)
-    code: CodeTable = Field(default_factory=CodeTable)
-    stragglers: StragglersTable = Field(default_factory=StragglersTable)
-    server: ServerTable = Field(default_factory=ServerTable)
-    virtual: VirtualTable = Field(default_factory=VirtualTable)
-    compression: CompressionTable = Field(default_factory=CompressionTable)
-    network: NetworkTable = Field(default_factory=NetworkTable)
+    optimizer: OptimizerTable = OptimizerTable()
+    code: CodeTable = CodeTable()
+    stragglers: StragglersTable = StragglersTable()
+    server: ServerTable = ServerTable()
+    virtual: VirtualTable = VirtualTable()
+    compression: CompressionTable = CompressionTable()
+    network: NetworkTable = NetworkTable()
     sweep: SweepTable
-    slurm: SlurmTable = Field(default_factory=SlurmTable)
+    slurm: SlurmTable = SlurmTable()
 
     @property
     def evaluation_interval(self) -> int:
@@ -118,7 +118,7 @@ class Job(Table):
                     f"{key} needs a server, and {self.mode} mode has none. Remove it, or set "
                     'mode = "server"'
                 )
-        if self.mode != "gossip" and vars(self.network) != vars(NetworkTable.model_validate({})):
+        if self.mode != "gossip" and vars(self.network) != vars(NetworkTable()):
             yield f'[network] has no effect in {self.mode} mode. Remove it, or set mode = "gossip"'
         if self.mode == "gossip":
             yield from self._gossip_conflicts()

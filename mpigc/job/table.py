@@ -55,4 +55,4 @@ def one_of(*names: str, references: bool = False, paths: bool = False) -> AfterV
 
 FilePath = Annotated[str, AfterValidator(_absolute)]
 Probability = Annotated[float, Field(ge=0, le=1)]
-Options = Annotated[dict[str, Any], Field(default_factory=dict)]
+Options = dict[str, Any]  # keyword arguments for a user's own code
