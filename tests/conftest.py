@@ -6,8 +6,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from mpigc.cluster.launch import SESSION_FOLDER, mpiexec_command
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_session_folder(request, monkeypatch, tmp_path_factory):
+    """Keep what a killed mpiexec leaves behind out of other tests' way."""
+    if request.node.get_closest_marker("mpi"):
+        monkeypatch.setenv(SESSION_FOLDER, str(tmp_path_factory.mktemp("mpi")))
 
 
 @pytest.fixture
@@ -32,7 +41,6 @@ def cli(tmp_path):
 @pytest.fixture
 def mpiexec(tmp_path):
     """Run Python with the given arguments on real ranks, and check the exit status."""
-    from mpigc.cluster.launch import mpiexec_command
 
     def run(ranks, *arguments, status=0, env=None, timeout=120):
         done = subprocess.run(

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from tempfile import TemporaryDirectory
 from importlib.util import find_spec
 
 from mpigc.cluster.library import find_library, find_mpiexec
@@ -11,6 +12,7 @@ from mpigc.errors import InputError
 
 __all__ = ["check_launch", "launch", "launched", "mpiexec_command", "tune_open_mpi"]
 
+SESSION_FOLDER = "PRTE_MCA_prte_tmpdir_base"
 _SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib,usnic"}
 
 
@@ -84,4 +86,8 @@ def launch(
     if is_open_mpi:  # it passes only named variables on to other hosts
         command += [word for name in added for word in ("-x", name)]
     command += [sys.executable, *python_arguments]
-    return supervise(command, os.environ | added, deaf_to_sigterm=is_open_mpi)
+    # Open MPI names its folder after its process id, and will not start where a killed job has
+    # left one of that name.
+    with TemporaryDirectory(prefix="mpigc-", ignore_cleanup_errors=True) as folder:
+        environment = {SESSION_FOLDER: folder} | os.environ | added
+        return supervise(command, environment, deaf_to_sigterm=is_open_mpi)

@@ -19,7 +19,7 @@ from mpigc.data import open_dataset
 from mpigc.errors import InputError
 from mpigc.job.data import DataTable
 
-world = join(60)
+world = join()
 
 def mean(source, team):
     table = DataTable(source=source, standardize=True)
