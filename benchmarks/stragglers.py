@@ -4,7 +4,9 @@ python -m benchmarks.stragglers        # about 6 minutes
 """
 
 import math
+import os
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import mpigc
 from benchmarks import ranks
 from benchmarks.timing import print_table
+from mpigc.cluster.rank import launched_rank
 from mpigc.training.delays import build_delays
 from mpigc.training.problem import open_problem
 
@@ -24,6 +27,8 @@ MNIST_CASES = {
     "uncoded, with the timeout": UNCODED,
     "graph code, MaxPool 5, timeout": {},
 }
+
+FROZEN_RANK = 5
 
 REGRESSION = {
     "workers": 12,
@@ -64,6 +69,27 @@ def mnist_case(changes: dict) -> list:
         seconds_until(reached, found["round"]),
         float(rounds["bytes_up"].mean()) / 1e6,
         1e3 * float(np.median(rounds["seconds"] - met)),
+    ]
+
+
+def frozen_case() -> list:
+    """Stop one rank for 5 s, soon after training starts. Only that rank's worker is affected."""
+    if launched_rank() == FROZEN_RANK:
+        script = (
+            'until [ -e "$1" ]; do sleep 0.1; done; sleep 1; kill -STOP $2; sleep 5; kill -CONT $2'
+        )
+        (ranks.scratch() / "run.h5").unlink()
+        subprocess.Popen(["sh", "-c", script, "sh", ranks.scratch() / "run.h5", str(os.getpid())])
+    rounds = ranks.train(mpigc.load_job(MNIST, {"rounds": 1500, "eval_every": 1500})).rounds
+    heard = np.flatnonzero(rounds["responded"][:, FROZEN_RANK - 1])
+    gap = np.diff(heard).argmax()
+    away = rounds["seconds"][heard[gap] + 1 : heard[gap + 1]]
+    return [
+        float(away.sum()),
+        len(away),
+        1e3 * away.max(),
+        1e3 * rounds["deadline"][0],
+        int(len(heard) - gap - 1),
     ]
 
 
@@ -115,16 +141,20 @@ def ddp_case(job: mpigc.Job) -> list[float]:
 
 
 def on_ranks(task: str) -> dict:
+    from mpi4py import MPI
+
     if task == "mnist":
-        return {name: mnist_case(changes) for name, changes in MNIST_CASES.items()}
+        cases = {name: mnist_case(changes) for name, changes in MNIST_CASES.items()}
+        MPI.COMM_WORLD.Barrier()  # every rank has read the last run file
+        return cases | {"frozen": frozen_case()}
     if task == "ddp":
         ranks.join_gloo()
-    cases = {"DDP": {"rounds": 40}} if task == "ddp" else REGRESSION_CASES
+    jobs = {"DDP": {"rounds": 40}} if task == "ddp" else REGRESSION_CASES
     train = ddp_case if task == "ddp" else mpigc_case
     return {
         f"{delays}/{name}": [train(regression_job(delays, seed, changes)) for seed in SEEDS]
         for delays in DELAYS
-        for name, changes in cases.items()
+        for name, changes in jobs.items()
     }
 
 
@@ -134,6 +164,14 @@ def measure(size: int, task: str) -> dict:
 
 def main() -> None:
     found = measure(13, "mnist")
+    header = (
+        "seconds away",
+        "rounds",
+        "longest of them, ms",
+        "timeout, ms",
+        "replies used afterwards",
+    )
+    print_table("A rank stopped with SIGSTOP", header, [found.pop("frozen")])
     slowest = next(iter(found.values()))[0]
     print_table(
         "MNIST to 95% on 13 ranks",
