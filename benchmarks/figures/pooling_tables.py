@@ -14,6 +14,7 @@ import numpy as np
 
 from mpigc import Run
 from mpigc.compression import build_codec
+from mpigc.job.compression import CompressionTable
 from mpigc.layout import Layout
 
 PAGE = Path(__file__).parents[2] / "docs/pooling-results.md"
@@ -74,7 +75,8 @@ BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 
 def entries(run: Run) -> int:
     shapes = {name: array.shape for name, array in run.model.items() if not name.endswith(BUFFERS)}
-    return build_codec(run.job.compression, Layout(shapes, np.float32)).entries
+    chosen = {key: run.settings[f"compression.{key}"] for key in ("kind", "stride", "ratio")}
+    return build_codec(CompressionTable(**chosen), Layout(shapes, np.float32)).entries
 
 
 def result(data: str, run: Run | None) -> str:
@@ -95,7 +97,8 @@ def table(data: str, folder: Path) -> Iterator[str]:
         if run := memory or plain:
             paper = PAPER[data].get(name, ("", ""))
             up, down = (
-                run.rounds[f"bytes_{way}"].mean() / run.job.workers for way in ("up", "down")
+                run.rounds[f"bytes_{way}"].mean() / run.settings["workers"]
+                for way in ("up", "down")
             )
             sizes = [f"{count:,.0f}" for count in (entries(run), up, down)]
             cells = [label, *sizes, result(data, plain), paper[0], result(data, memory), paper[1]]
