@@ -178,7 +178,7 @@ def on_ranks(task: str, name: str = "") -> object:
         return step_seconds([ALONE, PEERS[0], *OURS], compressed=False)
     if task == "tune":
         return tune(name)
-    seeds = SEEDS[:1] if name in PEERS[:2] else SEEDS  # these two take minutes a run
+    seeds = SEEDS[:1] if name in PEERS and name != PEERS[2] else SEEDS  # one for the slow peers
     return [to_target(name, RATES[name], seed, MOST_STEPS) for seed in seeds]
 
 
@@ -227,6 +227,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
         ranks.join_gloo()
         ranks.answer(on_ranks(*sys.argv[2:]))
-        torch.distributed.destroy_process_group()
+        ranks.leave_gloo()
     else:
         {"accuracy": show_accuracy, "tune": show_tuning}.get("".join(sys.argv[1:]), show_steps)()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NoReturn
 
 import mpigc
 from mpigc.cluster.launch import mpiexec_command
@@ -48,6 +48,15 @@ def answer(result: object) -> None:
     """Hand rank 0's result back to `start`."""
     if launched_rank() == 0:
         (scratch() / "answer").write_text(json.dumps(result))
+
+
+def leave_gloo() -> NoReturn:
+    """Exit at once: gloo's threads can abort a process that is shutting down in order."""
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
+    MPI.Finalize()
+    os._exit(0)
 
 
 def scratch() -> Path:

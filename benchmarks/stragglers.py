@@ -204,5 +204,6 @@ def main() -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--rank"]:
         ranks.answer(on_ranks(sys.argv[2]))
+        ranks.leave_gloo()
     else:
         main()
