@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Mapping
-from tempfile import TemporaryDirectory
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 
 from mpigc.cluster.library import find_library, find_mpiexec
 from mpigc.cluster.rank import SUPERVISED, launched, launched_size, notify, started_by_mpiexec
