@@ -1,8 +1,8 @@
 """mpigc against PyTorch DDP on two ranks: an MLP 784-2048-1024-10, with batches of 32 from MNIST.
 
     python -m benchmarks.links            # a step's time, about 2 minutes
-    python -m benchmarks.links accuracy   # time to 97%, about 15 minutes
-    python -m benchmarks.links tune       # the search that gave RATES, about 30 minutes
+    python -m benchmarks.links accuracy   # time to 97%, about 8 minutes
+    python -m benchmarks.links tune       # the search that gave RATES, about 10 minutes
 
 All contenders take turns in the same two processes, with one thread each.
 """
@@ -26,12 +26,12 @@ from benchmarks import ranks
 from benchmarks.timing import print_table
 
 BATCH, HIDDEN, TARGET, EVAL_EVERY = 32, [2048, 1024], 0.97, 50
-SEEDS, TUNING_SEED, MOST_STEPS = (0, 1, 2), 3, 2000
+SEEDS, TUNING_SEED, MOST_STEPS = (0, 1, 2), 3, 1600
 ALONE, NUMPY_ALONE = "no communication", "no communication, NumPy model"
 PEERS = ("DDP dense", "DDP fp16", "DDP PowerSGD 1", "DDP PowerSGD 4")
 OURS = ("wrapper", "collective, NumPy model", "collective, PyTorch model")
-RATES = dict.fromkeys(PEERS + OURS[:2], 0.3)
-RATE_GRID = (0.1, 0.2, 0.3, 0.45)
+RATES = dict.fromkeys(PEERS + OURS[:2], 0.45)
+RATE_GRID = (0.1, 0.2, 0.3, 0.45, 0.65)
 
 
 def network(input_shape: tuple[int, ...] = (784,), outputs: int = 10) -> nn.Module:
@@ -217,8 +217,8 @@ def show_accuracy() -> None:
 
 
 def show_tuning() -> None:
-    """Steps do not depend on the link, so this uses a fast one. fp16 takes the dense rate."""
-    names = (PEERS[0], *PEERS[2:], OURS[0])
+    """Steps do not depend on the link, so this uses a fast one. The others take a sibling's rate."""
+    names = (PEERS[0], PEERS[2], OURS[0])
     rows = ((name, *measure("unshaped", "tune", name)) for name in names)
     print_table("Steps to 97% by learning rate", ("", *map(str, RATE_GRID)), rows)
 
