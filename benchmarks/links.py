@@ -217,7 +217,7 @@ def show_accuracy() -> None:
 
 
 def show_tuning() -> None:
-    """Steps do not depend on the link, so this uses a fast one. The others take a sibling's rate."""
+    """Steps do not depend on the link, so this uses a fast one. The rest take a sibling's rate."""
     names = (PEERS[0], PEERS[2], OURS[0])
     rows = ((name, *measure("unshaped", "tune", name)) for name in names)
     print_table("Steps to 97% by learning rate", ("", *map(str, RATE_GRID)), rows)

@@ -1,4 +1,4 @@
-"""What mpigc itself costs: an empty round, a round of 6552 workers, and starting up.
+"""What mpigc itself costs: an empty round, and starting up.
 
 python -m benchmarks.overhead        # about 2 minutes
 """
@@ -12,11 +12,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-import mpigc
 from benchmarks import ranks
 from benchmarks.timing import print_table
 from mpigc.cluster.rank import launched_size
-from mpigc.cluster.threads import limit_threads
 
 JOBS = Path(__file__).parents[1] / "jobs"
 ROUNDS = 1500
@@ -71,19 +69,6 @@ def empty_round_row(size: int) -> tuple:
     return size, 1e3 * ours, 1e3 * bare, 1e3 * (2 * bare + 2e-4)
 
 
-def rounds_a_second(job: mpigc.Job, folder: Path) -> float:
-    """Time the rounds of a virtual-clock job, with their recording, as a difference of two runs."""
-
-    def seconds(rounds: int) -> float:
-        started = time.perf_counter()
-        shortened = job.replace({"rounds": rounds, "eval_every": rounds, "checkpoint_every": 0})
-        mpigc.run(shortened, folder / "run.h5", ranks=1, overwrite=True, progress=False)
-        return time.perf_counter() - started
-
-    seconds(1)
-    return statistics.median(job.rounds / (seconds(job.rounds + 1) - seconds(1)) for _ in range(3))
-
-
 def start_up_seconds(folder: Path) -> list[tuple[str, float]]:
     command = [str(Path(sys.executable).with_name("mpigc"))]
 
@@ -121,9 +106,7 @@ def start_up_seconds(folder: Path) -> list[tuple[str, float]]:
 def main() -> None:
     header = ("ranks", "mpigc, ms", "bare mpi4py, ms", "2 × bare + 0.2 ms")
     print_table("An empty round", header, map(empty_round_row, (2, 9, 25)))
-    with TemporaryDirectory() as name, limit_threads(1):
-        speed = rounds_a_second(mpigc.load_job(JOBS / "coding-lps.toml"), Path(name))
-        print_table("6552 workers on one core", ("job", "rounds a second"), [("coding-lps", speed)])
+    with TemporaryDirectory() as name:
         print_table("Starting up", ("", "seconds"), start_up_seconds(Path(name)))
 
 

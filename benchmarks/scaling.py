@@ -5,6 +5,7 @@ python -m benchmarks.scaling        # about 3 minutes
 
 import json
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -17,26 +18,22 @@ import numpy as np
 
 import mpigc
 from benchmarks import ranks
-from benchmarks.overhead import empty_job, rounds_a_second
+from benchmarks.overhead import empty_job
 from benchmarks.timing import print_table
-from mpigc.cluster.threads import limit_threads, usable_cores
+from mpigc.cluster.threads import usable_cores
 
 USUAL = {
     "workers": 120,
-    "rounds": 40,
+    "rounds": 25,
+    "eval_every": 25,
     "eval_rows": 100,
-    "clock": "virtual",
+    "checkpoint_every": 0,
     "data": {"source": "gaussian-regression", "options": {"rows": 48_000, "features": 100}},
     "model": {"kind": "mlp", "loss": "mse", "hidden": [200]},
     "optimizer": {"learning_rate": 1e-4, "batch_size": 16},
 }
 MODES = {
-    "server": {
-        "code.kind": "graph",
-        "compression.kind": "maxpool",
-        "stragglers": {"kind": "bernoulli", "probability": 0.2},
-        "server.timeout": 0.05,
-    },
+    "server": {"code.kind": "graph", "compression.kind": "maxpool"},
     "collective": {"mode": "collective", "compression.kind": "maxpool"},
     "gossip": {"mode": "gossip", "compression.kind": "randpool"},
 }
@@ -69,17 +66,19 @@ def growth(changes: dict) -> list[float]:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     job = mpigc.load_job(USUAL, changes)
-    with TemporaryDirectory() as folder, limit_threads(1):
+    with TemporaryDirectory() as folder:
         tiny = {"workers": 12, "rounds": 2, "data.options.rows": 200, "model.hidden": [4]}
         mpigc.run(job.replace(tiny), Path(folder, "tiny.h5"), ranks=1, progress=False)
         baseline = peak()
-        return [1 / rounds_a_second(job, Path(folder)), peak() - baseline]
+        run = mpigc.run(job, Path(folder, "run.h5"), ranks=1, progress=False)
+        return [float(np.median(run.rounds["seconds"])), peak() - baseline]
 
 
 def growth_rows() -> Iterator[tuple]:
     def measure(changes: dict) -> list[float]:
         command = [sys.executable, "-m", "benchmarks.scaling", "--growth", json.dumps(changes)]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+        return json.loads(subprocess.check_output(command, env=one_thread))
 
     for mode, settings in MODES.items():
         seconds, memory = measure(settings)
