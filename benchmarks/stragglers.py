@@ -1,6 +1,6 @@
 """Twelve workers with injected delays, on real ranks and the real clock.
 
-python -m benchmarks.stragglers        # about 6 minutes
+python -m benchmarks.stragglers        # about 5 minutes
 """
 
 import math
@@ -49,6 +49,7 @@ REGRESSION_CASES = {
     "graph code": AUTO | {"code.kind": "graph"},
     "graph code, no timeout": {"code.kind": "graph"},
 }
+SHORT_RUNS = ("DDP", "exact cyclic code")  # exact but slow, so stopped soon after the target
 TARGET_EXCESS = 0.01  # the target loss is this share above the optimum
 SEEDS = (0, 1, 2)
 
@@ -193,7 +194,13 @@ def main() -> None:
         "Full-batch least squares to 1% above the optimal loss",
         ("delays", "", "seconds", "× the graph code's", "final excess loss"),
         (
-            (delays, name, seconds, seconds / medians[f"{delays}/graph code"][0], excess)
+            (
+                delays,
+                name,
+                seconds,
+                seconds / medians[f"{delays}/graph code"][0],
+                excess if name not in SHORT_RUNS else "",
+            )
             for delays in DELAYS
             for name in ("DDP", *REGRESSION_CASES)
             for seconds, excess in [medians[f"{delays}/{name}"]]
