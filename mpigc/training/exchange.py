@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpigc.cluster.world import World, deal
-from mpigc.jit import kernel
+from mpigc.models.kernels import add_scaled
 from mpigc.training.backend import backend_for
 from mpigc.training.messages import CompressionKeys, ReplyFormats
 from mpigc.training.mode import PER_WORKER, Arrays, Row, prefixed, under
@@ -88,7 +88,7 @@ class DenseExchange(Exchange):
         return math.isfinite(self._total @ self._total)
 
     def add_messages(self, target: np.ndarray, scale: float) -> None:
-        add_scaled(target, self._total[: self._split], scale)
+        add_scaled(target, target.dtype.type(scale), self._total[: self._split])
 
     def statistics(self) -> np.ndarray:
         return self._total[self._split :]
@@ -150,7 +150,7 @@ class SparseExchange(Exchange):
             self._add_round(target, scale)
         else:
             self._add_round(self._estimate, 1.0)
-            add_scaled(target, self._estimate, scale)
+            add_scaled(target, target.dtype.type(scale), self._estimate)
 
     def statistics(self) -> np.ndarray:
         if self._warm_up_total is not None:
@@ -182,16 +182,6 @@ class SparseExchange(Exchange):
 
     def _add_round(self, target: np.ndarray, scale: float) -> None:
         if self._warm_up_total is not None:
-            return add_scaled(target, self._warm_up_total[: self._split], scale)
+            return add_scaled(target, target.dtype.type(scale), self._warm_up_total[: self._split])
         format = self._formats.usual
         format.codec.add(target, format.payloads(self._rows), self._everyone, scale * self._shares)
-
-
-def add_scaled(target: np.ndarray, vector: np.ndarray, scale: float) -> None:
-    _add_scaled(target, vector, target.dtype.type(scale))
-
-
-@kernel()
-def _add_scaled(target: np.ndarray, vector: np.ndarray, scale: np.floating) -> None:
-    for entry in range(len(target)):
-        target[entry] += scale * vector[entry]

@@ -14,6 +14,7 @@ from mpigc.data import Dataset
 from mpigc.errors import InputError
 from mpigc.network import Slot, build_network
 from mpigc.training.batches import batch_sizes
+from mpigc.training.costs import simulated_phases
 from mpigc.training.evaluation import share_of_test
 from mpigc.training.gossip_evaluation import Jury
 from mpigc.training.gossip_nodes import Nodes
@@ -130,8 +131,7 @@ class GossipMode(Mode):
         if self._job.clock == "virtual":  # a slot has room for a packet, whether or not one is sent
             computing = self._virtual_compute_seconds
             waiting = packet_bytes / self._job.virtual.bandwidth
-            simulated = {"compute_seconds": computing, "wait_seconds": waiting}
-            seconds = dict.fromkeys(seconds, 0.0) | simulated | {"seconds": computing + waiting}
+            seconds = simulated_phases(computing + waiting, computing)
         transmissions = np.count_nonzero(slot.broadcast)
         return seconds | {
             "broadcast": slot.broadcast,
