@@ -112,7 +112,7 @@ def _mark_block(terms: Any, index: int, count: int, work: Any, floor: int) -> in
     """Mix up to 64 entries, and return a bit for each one whose magnitude reaches `floor`."""
     marks = 0
     for lane in range(0, 64, LANES):
-        look_ahead(terms, index + lane + RUN)
+        look_ahead(terms, index + lane)
         new = mix(terms, index + lane, count - lane, work, index + lane)
         marks |= bits_at_least(new, repeated(floor, new)) << lane
     return marks if count == 64 else marks & ((1 << count) - 1)

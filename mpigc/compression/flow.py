@@ -35,6 +35,7 @@ from mpigc.layout import Layout
 PAYLOAD, KEY, BASE, KEPT, SOURCES = range(5)  # then one source for each tensor
 
 RUN = 2048  # entries that are handled at a time, so that they stay in the first-level cache
+_LEAD = 1024  # entries by which prefetching runs ahead
 
 # Parts of kernels. A `stage` is left as a call, so that its loop has all the registers to itself.
 inner = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
@@ -150,8 +151,8 @@ def mix(terms: Any, index: int, count: int, work: Any, place: int) -> Any:
 
 @inner
 def look_ahead(terms: Any, index: int) -> None:
-    prefetch(terms[0], index)
-    prefetch(terms[2], index)
+    prefetch(terms[0], index + _LEAD)
+    prefetch(terms[2], index + _LEAD)
 
 
 @inner
@@ -166,6 +167,7 @@ def work_entry(terms: Any, index: int) -> Any:
 def mix_span(terms: Any, start: int, count: int, work: Any, place: int) -> None:
     whole = count & -LANES
     for done in range(0, whole, LANES):
+        look_ahead(terms, start + done)
         mix(terms, start + done, LANES, work, place + done)
     mix(terms, start + whole, count - whole, work, place + whole)
 

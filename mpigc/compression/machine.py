@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.cpython.unsafe import numbers as bit_scans
 
 LANES = 16
+SHUFFLED_STEPS = 2, 3, 5
 
 intrinsic: Any = extending.intrinsic  # its type hints miss that callers omit the first argument
 leading_zeros: Any = bit_scans.leading_zeros
@@ -77,6 +78,49 @@ def load(_: Any, numbers: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_every(_: Any, numbers: Any, start: Any, step: Any, skip: Any) -> Any:
+    """Load `numbers[start + skip :: step]`. A constant step of 2, 3 or 5 takes a few shuffles."""
+    lanes = Lanes(numbers.dtype.bitwidth)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers, start, step, skip = arguments
+        first, result = builder.gep(numbers, [start]), cgutils.alloca_once(builder, lanes.vector)
+        any_step, end = builder.append_basic_block(), builder.append_basic_block()
+        switch = builder.switch(builder.add(builder.shl(step, step.type(32)), skip), any_step)
+        for known in SHUFFLED_STEPS:
+            for skipped in range(known):
+                case = builder.append_basic_block()
+                switch.add_case(step.type(known << 32 | skipped), case)
+                builder.position_at_end(case)
+                builder.store(_shuffle_out(builder, lanes, first, known, skipped), result)
+                builder.branch(end)
+        builder.position_at_end(any_step)
+        picked = lanes.vector(None)
+        for lane in map(step.type, range(LANES)):
+            number = builder.load(builder.gep(first, [builder.add(skip, builder.mul(step, lane))]))
+            picked = builder.insert_element(picked, number, lane)
+        builder.store(picked, result)
+        builder.branch(end)
+        builder.position_at_end(end)
+        return builder.load(result)
+
+    return lanes(numbers, types.int64, types.int64, types.int64), build
+
+
+def _shuffle_out(builder: Any, lanes: Lanes, first: Any, step: int, skip: int) -> Any:
+    picked = lanes.vector(None)
+    for part in range(step):
+        address = builder.gep(first, [cgutils.int32_t(part * LANES)])
+        loaded = builder.load(builder.bitcast(address, lanes.vector.as_pointer()), align=1)
+        order = [
+            LANES + wanted % LANES if wanted // LANES == part else lane
+            for lane, wanted in enumerate(range(skip, step * LANES, step))
+        ]
+        picked = builder.shuffle_vector(picked, loaded, Lanes(32).vector(order))
+    return picked
+
+
+@intrinsic
 def store(_: Any, numbers: Any, start: Any, count: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, span = f"llvm.masked.store.{lanes.suffix}.p0", _span(builder, lanes, *arguments[:3])
@@ -85,16 +129,21 @@ def store(_: Any, numbers: Any, start: Any, count: Any, lanes: Any) -> Any:
     return types.void(numbers, types.int64, types.int64, lanes), build
 
 
-@intrinsic
-def prefetch(_: Any, numbers: Any, index: Any) -> Any:
-    """Ask for `numbers[index]` to be brought into the cache. Any index is safe."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def prefetch(_: Any, numbers: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+            read_data = map(cgutils.int32_t, (0, locality, 1))
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *read_data)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        read_into_second_level = map(cgutils.int32_t, (0, 2, 1))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *read_into_second_level)
+        return types.void(numbers, types.int64), build
 
-    return types.void(numbers, types.int64), build
+    return prefetch
+
+
+# Ask for `numbers[index]` in the first-level cache, or only in the second. Any index is safe.
+prefetch, prefetch_far = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic
@@ -144,6 +193,14 @@ def counting(_: Any, first: Any, like: Any) -> Any:
         return builder.add(_repeat(builder, like, arguments[0]), like.vector(list(range(LANES))))
 
     return like(types.int64, like), build
+
+
+@intrinsic
+def plus(_: Any, lanes: Any, number: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(arguments[0], _repeat(builder, lanes, arguments[1]))
+
+    return lanes(lanes, types.int64), build
 
 
 @intrinsic
@@ -204,3 +261,14 @@ def magnitude(_: Any, number: Any) -> Any:
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(number), build
+
+
+@intrinsic
+def bits_of(_: Any, number: Any) -> Any:
+    """Return a float's bits, as an unsigned integer of the same width."""
+    integer = types.Integer.from_bitwidth(number.bitwidth, signed=False)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(integer))
+
+    return integer(number), build
