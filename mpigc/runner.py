@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpigc.cluster.launch import launch, launched
-from mpigc.cluster.signals import INTERRUPTED
+from mpigc.cluster.launch import launch
+from mpigc.cluster.rank import launched
+from mpigc.cluster.signals import CUT_SHORT, INTERRUPTED, CutShort
 from mpigc.cluster.threads import usable_cores
 from mpigc.errors import InputError, TrainingError
 from mpigc.job import Job, load_job
@@ -35,7 +36,8 @@ def run(
 
     Under mpirun or srun every rank calls this. Otherwise it starts `ranks` ranks of its own, and
     `ranks=1` trains in this process without MPI. A run that was signalled returns with the status
-    `interrupted`. Bad input raises InputError, and a run that fails raises TrainingError.
+    `interrupted`. Bad input raises InputError. A run that fails, or is signalled while its ranks
+    are still starting, raises TrainingError.
     """
     from mpigc.record import Run
 
@@ -107,8 +109,13 @@ def _train_on_new_ranks(request: Request, ranks: int) -> bool:
     finally:
         request_path.unlink(missing_ok=True)
         error_path.unlink(missing_ok=True)
-    if status == 2 and message:
+    if status == InputError.exit_status and message:
         raise InputError(message)
+    if status == CUT_SHORT and not message:
+        raise CutShort(
+            f"Interrupted before the ranks could write a checkpoint of {request.output}. Run the "
+            "job again, with --resume if that file exists."
+        )
     if message or status not in (0, INTERRUPTED):
         raise TrainingError(
             message

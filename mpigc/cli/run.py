@@ -41,7 +41,7 @@ def train_and_summarise(request: "Request", ranks: int | None) -> None:
     from mpigc.runner import execute
 
     finished = execute(request, ranks)
-    if _speaks() and request.progress and Path(request.output).exists():
+    if _speaks() and request.progress:
         from mpigc.record.run import Run
         from mpigc.record.summary import print_summary
 

@@ -5,8 +5,17 @@ import threading
 from types import FrameType
 from typing import Any, ClassVar
 
+from mpigc.errors import TrainingError
+
 INTERRUPTED = 75  # EX_TEMPFAIL: the exit status of a run that was stopped and can resume
+CUT_SHORT = 128 + signal.SIGTERM  # that of a launch which was stopped before rank 0 could answer
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class CutShort(TrainingError):
+    """A signal ended the ranks before they had recorded it, so there is no run to return."""
+
+    exit_status = INTERRUPTED
 
 
 class StopRequest:

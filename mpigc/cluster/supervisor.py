@@ -19,7 +19,7 @@ import psutil
 
 from mpigc.cluster.rank import NOTICE
 from mpigc.cluster.reaper import is_alive, kill, reaped
-from mpigc.cluster.signals import INTERRUPTED, StopRequest
+from mpigc.cluster.signals import CUT_SHORT, StopRequest
 
 KILLED = 128 + signal.SIGKILL  # the status of a job whose rank 0 never said how it ended
 _POLL_SECONDS = 0.05
@@ -104,7 +104,7 @@ def supervise(command: list[str], env: Mapping[str, str], *, deaf_to_sigterm: bo
     if ranks.status is not None:
         return ranks.status
     if stop.requested:
-        return INTERRUPTED
+        return CUT_SHORT
     was_killed = ranks.muted or (ranks.local and not 0 < mpiexec.returncode <= 2)
     return KILLED if was_killed else mpiexec.returncode
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpigc import runner
+from mpigc.cluster.signals import CutShort
 from mpigc.cluster.world import join
 from mpigc.job import Job
 from mpigc.job.sweep import affects_results
@@ -40,7 +41,10 @@ def run_point(point: Point, ranks: int | None, progress: bool = False) -> Outcom
         print(f"{point.path}{' is finished already' * is_done}: {note}", flush=True)
     if is_done:
         return Outcome(point.path, "skipped", note)
-    run = runner.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    try:
+        run = runner.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    except CutShort:
+        return Outcome(point.path, "interrupted", note)
     if progress and world.rank == 0:
         print_summary(run)
     return Outcome(point.path, run.status, "; ".join(filter(None, (_result(run), note))))

@@ -3,11 +3,13 @@ import signal
 
 import pytest
 
+import mpigc
 from mpigc import InputError
 from mpigc.cluster import launch
 from mpigc.cluster.library import Library, find_mpiexec
-from mpigc.cluster.signals import StopRequest
+from mpigc.cluster.signals import CUT_SHORT, StopRequest
 from mpigc.cluster.supervisor import KILLED, without_noise
+from mpigc.sweep import plan, run_one
 
 RULE = "-" * 74 + "\n"
 
@@ -135,7 +137,20 @@ def test_a_signal_while_ranks_start_ends_the_job_cleanly(ranks):
     job = ranks(before="time.sleep(600)")
     job.rank(2)
     job.process.terminate()
-    assert job.ends_with(75) == ""
+    assert job.ends_with(CUT_SHORT) == ""
+
+
+@pytest.mark.mpi
+def test_a_signal_while_ranks_start_never_gives_an_older_run(job_file, tmp_path):
+    path, output = job_file({"rounds": 2}), tmp_path / "run.h5"
+    before = mpigc.run(path, output, ranks=1, progress=False).path.read_bytes()
+    with StopRequest():
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(mpigc.TrainingError, match="Interrupted before") as stopped:
+            mpigc.run(path, output, ranks=2, overwrite=True)
+        assert run_one(plan(path, tmp_path / "sweep"), 0, ranks=2).status == "interrupted"
+    assert stopped.value.exit_status == 75
+    assert output.read_bytes() == before
 
 
 @pytest.mark.mpi
