@@ -25,6 +25,24 @@ def test_a_file_as_people_save_it_is_the_same_job(tmp_path, text):
     assert load_job(tmp_path / "run.toml").flat() == load_job(LEAST).flat()
 
 
+@pytest.mark.parametrize(
+    ("plain", "pasted", "message"),
+    [
+        ("kind =", "kind\u00a0=", "line 6, column 5: .* no-break space .* plain space"),
+        ("[model]", "\u200b[model]", "line 5, column 1: .* zero width space"),
+        ('"digits"', "“digits”", 'line 4, column 10: .* quotation mark .* straight "'),
+        ('"digits"', "'digits’", "line 4, column 17: .* straight '"),
+        ("4", "4\nseed = 1e–0", "line 3, column 10: .* en dash"),
+        ('"digits"', "digits", "not valid TOML.*line 4"),
+    ],
+)
+def test_a_pasted_look_alike_is_named_with_its_line(tmp_path, plain, pasted, message):
+    harmless = 'label = "Ada’s\u00a0run"  # “fine” here\n'
+    (tmp_path / "job.toml").write_text(harmless + TEXT.replace(plain, pasted), "utf-8")
+    with pytest.raises(InputError, match=message):
+        load_job(tmp_path / "job.toml")
+
+
 def test_paths_are_relative_to_the_job_file(tmp_path):
     (tmp_path / "job.toml").write_text(TEXT.replace("digits", "a/rows.csv"))
     job = load_job(tmp_path / "job.toml", {"code.decoder": "mine.py:Decoder"})
