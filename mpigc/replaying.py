@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from mpigc.errors import InputError
+from mpigc.job import Job
+from mpigc.plugins import is_reference
 from mpigc.record import Run
 from mpigc.runner import PathLike, execute, request_run
 from mpigc.training.optimizers import learning_rate
@@ -55,9 +57,12 @@ def request_replay(
                 f"{old.path} cannot be replayed: it resumed after round {event.round} without "
                 f"rank {event.rank}'s feedback state."
             )
-    changes = {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
-    job = old.job.replace(changes | dict(overrides))
-    if moot := [key for key in overrides if _RECORDED_KEYS.fullmatch(key)]:
+    repeated = old.job.replace(
+        {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
+    )
+    job = repeated.replace(overrides)
+    before, after = _recorded_settings(repeated), _recorded_settings(job)
+    if moot := [key for key in before | after if before.get(key) != after.get(key)]:
         raise InputError(f"A replay takes {moot[0]} from the record. Leave it out.")
     rates = [learning_rate(job.optimizer, round, job.rounds) for round in range(old.rounds.rows)]
     if not np.allclose(rates, old.rounds["learning_rate"], rtol=1e-9, atol=0):
@@ -67,3 +72,11 @@ def request_replay(
         )
     request = request_run(job, output, False, overwrite, progress)
     return replace(request, replay=str(old.path.absolute()), last_round=old.rounds.rows)
+
+
+def _recorded_settings(job: Job) -> dict[str, Any]:
+    """A user's decoder counts by its function's name, since its file may have moved."""
+    settings = {key: value for key, value in job.flat().items() if _RECORDED_KEYS.fullmatch(key)}
+    if is_reference(job.code.decoder):
+        settings["code.decoder"] = job.code.decoder[job.code.decoder.rindex(":") :]
+    return settings

@@ -48,7 +48,8 @@ def train_and_summarise(request: "Request", ranks: int | None) -> None:
         run = Run(request.output)
         print_summary(run)
         if not finished:
-            print(f"{run.error or ''} Add --resume to the same command to go on.".strip())
+            mend = "--overwrite to start again" if request.replay else "--resume to go on"
+            print(f"{run.error or ''} Repeat the command with {mend}.".strip())
     if not finished:
         raise typer.Exit(INTERRUPTED)
 

@@ -76,6 +76,8 @@ class Run:
             self.evaluations = Columns(self._absolute, file["eval"])
         self.status: str = self.attributes["status"]
         self.error: str | None = self.attributes.get("error")
+        # Not the job's clock: a replay runs on the virtual one, but may copy real times.
+        self.simulated: bool = self.attributes["clock"] == "virtual"
 
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r}: {self.status}, {self.rounds.rows} rounds>"

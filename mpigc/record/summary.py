@@ -16,9 +16,10 @@ _MOST_EVENTS = 5
 
 def print_summary(run: Run) -> None:
     rounds = run.rounds.read([*_COLUMNS, *CHANNEL_COUNTS, *(f"{p}_seconds" for p in PHASES)])
-    simulated = " of simulated time" if run.settings["clock"] == "virtual" else ""
+    recorded = " of recorded time" if "replay_of" in run.attributes else ""
+    clock = " of simulated time" if run.simulated else recorded
     seconds = format_seconds(np.nansum(rounds.get("seconds", 0.0)))
-    print(f"{run.status.capitalize()}: {run.rounds.rows:,} rounds in {seconds}{simulated}")
+    print(f"{run.status.capitalize()}: {run.rounds.rows:,} rounds in {seconds}{clock}")
     lines = _metrics(run) + (_costs(rounds) if run.rounds.rows else []) + _events(run)
     lines.append(("run file", str(run.path)))
     width = max(len(title) for title, _ in lines)

@@ -13,12 +13,12 @@ _SECONDS_BETWEEN_LINES = 1.0
 _SECONDS_BETWEEN_FRAMES = 0.2
 
 
-def open_progress(job: Job, rounds_done: int, shown: bool) -> "Progress":
+def open_progress(job: Job, rounds_done: int, shown: bool, clock: str) -> "Progress":
     if not shown:
         return Progress()
     # A rank writes to mpiexec, which may pose as a terminal. Only mpigc's launcher tells the truth.
     on_terminal = os.environ.get("TTY_COMPATIBLE") == "1" if launched() else sys.stdout.isatty()
-    return ProgressBar(job, rounds_done) if on_terminal else ProgressLines(job)
+    return ProgressBar(job, rounds_done) if on_terminal else ProgressLines(job, clock)
 
 
 def _describe(evaluation: dict[str, float]) -> str:
@@ -47,9 +47,9 @@ class Progress:
 
 
 class ProgressLines(Progress):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, clock: str) -> None:
         self._rounds = job.rounds
-        self._unit = "simulated s" if job.clock == "virtual" else "s"
+        self._unit = "simulated s" if clock == "virtual" else "s"
         self._shown_at = -math.inf
 
     def show(self, evaluation: dict[str, float]) -> None:

@@ -185,7 +185,11 @@ class _Session:
     ) -> None:
         if self._world.rank > 0 or isinstance(part, Host):
             return
+        clock = self._job.clock
+        if self._replayed and self._job.mode == "server":  # its times are copied from the record
+            clock = self._replayed.attributes["clock"]
         attributes = launch | {
+            "clock": clock,
             "data_fingerprint": problem.fingerprint,
             "model_size": problem.model.size,
         }
@@ -197,7 +201,7 @@ class _Session:
         else:
             writer = RunWriter.reopen(self._output, self._job, attributes, resumed_at)
             writer.add_event(resumed_at, "resumed", 0, f"the rank count is now {self._world.size}")
-        progress = open_progress(self._job, resumed_at or 0, self._request.progress)
+        progress = open_progress(self._job, resumed_at or 0, self._request.progress, clock)
         self._journal = Journal(problem, writer, progress)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import mpigc
 from mpigc.record.checkpoint import checkpoint_path
+from mpigc.record.summary import print_summary
 from mpigc.training.crew import Crew
 from mpigc.training.journal import Journal
 
@@ -187,3 +188,32 @@ def test_a_replay_ends_where_the_run_did(train, assert_same_model, signal_after,
     replayed = mpigc.replay(stopped, tmp_path / "again.h5", progress=False)
     assert_same_model(replayed, stopped)
     assert replayed.job.clock == "virtual"
+
+
+def test_a_replay_takes_a_moved_decoder_but_no_other(train, assert_same_model, tmp_path):
+    (tmp_path / "old.py").write_text("plain = other = lambda matrix: lambda alive: alive / 2")
+    run = train({"code.decoder": f"{tmp_path}/old.py:plain"})
+    moved = (tmp_path / "old.py").rename(tmp_path / "new.py")
+
+    def replay(overrides):
+        return mpigc.replay(run, tmp_path / "again.h5", overrides=overrides, progress=False)
+
+    for overrides in ({"code.decoder": f"{moved}:other"}, {"Code": {"decoder": "fixed"}}):
+        with pytest.raises(mpigc.InputError, match=r"takes code\.decoder from the record"):
+            replay(overrides)
+    assert_same_model(replay({"code.decoder": f"{moved}:plain"}), run)
+
+
+@pytest.mark.parametrize(
+    ("mode", "clock", "simulated"),
+    [("server", "real", False), ("server", "virtual", True), ("collective", "real", True)],
+)
+def test_a_replay_calls_only_simulated_times_simulated(
+    train, tmp_path, capsys, mode, clock, simulated
+):
+    replayed = mpigc.replay(train({"mode": mode, "clock": clock}), tmp_path / "again.h5")
+    assert replayed.simulated is simulated
+    assert ("simulated" in capsys.readouterr().out) is simulated
+    for show in (lambda: print_summary(replayed), mpigc.Report(replayed).print):
+        show()
+        assert ("simulated time" in capsys.readouterr().out) is simulated

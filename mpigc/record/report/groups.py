@@ -49,7 +49,7 @@ class Group:
 
     @property
     def simulated(self) -> bool:
-        return self.settings["clock"] == "virtual"
+        return self.run.simulated
 
     def has(self, metric: str) -> bool:
         return all(metric in history.metrics for history in self.histories)
@@ -149,7 +149,12 @@ def _compared_settings(run: Run) -> dict[str, Any]:
     del settings["seed"]
     if "label" in run.settings:
         settings["label"] = run.settings["label"]
-    if settings["clock"] == "real" and "ranks" in run.attributes:
+    settings["clock"] = run.attributes["clock"]
+    if run.simulated:
+        return settings
+    if "replay_of" in run.attributes:  # its times are not those of its own ranks
+        settings["replay"] = True
+    elif "ranks" in run.attributes:
         settings["ranks"] = run.attributes["ranks"]
     return settings
 
