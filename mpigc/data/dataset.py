@@ -9,7 +9,7 @@ import numpy as np
 
 from mpigc.data import labels, text
 from mpigc.data.description import Description
-from mpigc.data.fingerprint import fingerprint
+from mpigc.data.fingerprint import fingerprint, is_large, whole_fingerprint
 from mpigc.data.raw import RawData, is_sparse
 from mpigc.data.readers.naming import find
 from mpigc.data.samples import DrawnSamples, Items, StoredSamples
@@ -52,7 +52,8 @@ def open_dataset(
     """Open and check the data. Every rank of `team` must call this, as they share some reading."""
     read = partial(read_source, table, classification=classification, blocks=blocks, seed=seed)
     train, test = team.agree(read) if team else read()
-    content = _fingerprint(train, test)
+    stored = _stored_values(train, test)
+    content = fingerprint(*stored)
     # Generated values may differ between processors in their last bit, which does no harm.
     if team and table.source not in GENERATED and len(set(team.share(content))) > 1:
         raise InputError(
@@ -78,14 +79,15 @@ def open_dataset(
         samples(train, train_rows),
         None if test is None else samples(test, test_rows),
         description,
-        fingerprint(content, test_rows if test is train else None),
+        fingerprint(content, test_rows if test is train else None)
+        + "".join(whole_fingerprint(array, team) for array in filter(is_large, stored)),
     )
 
 
-def _fingerprint(train: RawData, test: RawData | None) -> str:
+def _stored_values(train: RawData, test: RawData | None) -> list[Any]:
     splits = filter(None, (train, test))
     fields = ("features", "targets", "groups", "classes", "words")
-    return fingerprint(*(getattr(raw, field) for raw in splits for field in fields))
+    return [getattr(raw, field) for raw in splits for field in fields]
 
 
 def _encode_targets(

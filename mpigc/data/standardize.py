@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpigc.data.raw import LazyArray, RawData, is_sparse, require_finite, slabs
-from mpigc.data.team import Team
-
-# A file is measured in this many parts however many ranks share the work, so that the result is
-# the same to the last bit.
-PARTS = 32
+from mpigc.data.team import PARTS, Team
 
 
 def measure(

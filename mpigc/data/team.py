@@ -7,6 +7,10 @@ import numpy as np
 
 Result = TypeVar("Result")
 
+# A pass over a file is cut into this many parts however many ranks share it, so that its result is
+# the same to the last bit.
+PARTS = 32
+
 
 class Team(Protocol):
     @property

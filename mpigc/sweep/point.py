@@ -82,7 +82,7 @@ def _changes(job: Job, run: Run) -> list[str]:
         return changes
     if run.attributes.get("files_fingerprint") != files_fingerprint(job):
         changes.append("a file that the job names")
-    if run.attributes.get("data_fingerprint") != _data_fingerprint(job):
+    if not _has_same_data(job, run):
         changes.append("the data")
     return changes
 
@@ -102,11 +102,13 @@ def _comparable(job: Job) -> dict[str, Any]:
     }
 
 
-def _data_fingerprint(job: Job) -> str:
+def _has_same_data(job: Job, run: Run) -> bool:
     from mpigc.coding import build_code
+    from mpigc.data.fingerprint import is_same_data
     from mpigc.training.problem import open_data
 
-    return open_data(job, build_code(job.code, job.workers, job.seed).blocks).fingerprint
+    dataset = open_data(job, build_code(job.code, job.workers, job.seed).blocks)
+    return is_same_data(run.attributes["data_fingerprint"], dataset.fingerprint)
 
 
 def _unused_name(path: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mpigc.data.fingerprint import is_same_data
 from mpigc.errors import InputError
 from mpigc.job import Job
 from mpigc.job.sweep import affects_results
@@ -45,7 +46,7 @@ def changed_inputs(run: Run, problem: Problem) -> list[str]:
     """Describe the files and user code that have changed since `run`, under the same job."""
     job, ours, theirs = problem.job, problem.code.assignment, run.assignment
     changes = []
-    if run.attributes["data_fingerprint"] != problem.fingerprint:
+    if not is_same_data(run.attributes["data_fingerprint"], problem.fingerprint):
         changes.append(f"the data in {job.data.source} is not what it was trained on")
     if run.attributes["model_size"] != problem.model.size:
         changes.append(f"the model {job.model.kind} has another number of parameters")
@@ -74,7 +75,7 @@ def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
     checkpoint = read_checkpoint(path) if path.exists() else None
     if checkpoint and (
         differences(checkpoint.job, job)
-        or checkpoint.fingerprint != problem.fingerprint
+        or not is_same_data(checkpoint.fingerprint, problem.fingerprint)
         or checkpoint.round > run.rounds.rows
     ):
         raise InputError(f"Cannot resume {output}: {path} is another run's. Put its own back.")

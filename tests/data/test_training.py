@@ -15,20 +15,23 @@ OPEN_TOGETHER = """
 import sys
 import numpy as np
 from mpigc.cluster.world import join
-from mpigc.data import open_dataset
+from mpigc.data import fingerprint, open_dataset
 from mpigc.errors import InputError
 from mpigc.job.data import DataTable
 
 world = join()
+fingerprint.WHOLLY_HASHED_VALUES = 100
 
-def mean(source, team):
+def load(source, team):
     table = DataTable(source=source, standardize=True)
-    return open_dataset(table, classification=True, team=team).description.mean
+    return open_dataset(table, classification=True, team=team)
 
-assert np.array_equal(mean("clean.h5", world), mean("clean.h5", None))
+together, alone = load("clean.h5", world), load("clean.h5", None)
+assert np.array_equal(together.description.mean, alone.description.mean)
+assert together.fingerprint == alone.fingerprint
 for source, message in ("holed.h5", "row 50"), ("unseeded.py:load", "different data"):
     try:
-        world.agree(lambda: mean(source, world))
+        world.agree(lambda: load(source, world))
         sys.exit(f"{source} was accepted")
     except InputError as refusal:
         assert message in str(refusal), refusal

@@ -3,10 +3,12 @@
 import os
 import signal
 
+import h5py
 import numpy as np
 import pytest
 
 import mpigc
+from mpigc.data import fingerprint
 from mpigc.record.checkpoint import checkpoint_path
 from mpigc.record.summary import print_summary
 from mpigc.training.crew import Crew
@@ -125,6 +127,22 @@ def test_data_may_move_but_not_change(train, regression, tmp_path):
         mpigc.replay(path, tmp_path / "again.h5")
     moved = {"rounds": 25, "data.source": str(tmp_path / "moved.npz")}
     assert train(moved, output="run.h5", resume=True).rounds.rows == 25
+
+
+def test_an_edit_to_any_row_of_a_large_array_is_noticed(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprint, "WHOLLY_HASHED_VALUES", 100)
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file["x"], file["y"] = np.arange(600.0).reshape(200, 3) / 1024, np.arange(200.0)
+    large = {"data.source": str(tmp_path / "large.h5")}
+    path = train(large, output="run.h5").path
+    for name in (path, checkpoint_path(path)):  # as mpigc 0.1.0 wrote them
+        with h5py.File(name, "r+") as file:
+            file.attrs["data_fingerprint"] = "bb2c5ecf221265d4afcb1ac8d65c952d"
+    assert train(large, {"rounds": 22}, output="run.h5", resume=True).rounds.rows == 22
+    with h5py.File(tmp_path / "large.h5", "r+") as file:
+        file["x"][1, 0] = 0  # between the rows that are sampled
+    with pytest.raises(mpigc.InputError, match="is not what it was trained on"):
+        train(large, {"rounds": 25}, output="run.h5", resume=True)
 
 
 def test_a_result_without_its_own_checkpoint_is_kept(train, signal_after):
