@@ -91,6 +91,13 @@ def test_automatic_feedback(changes, feedback):
     assert load_job(LEAST, {"compression.kind": "topk"} | changes).feedback == feedback
 
 
+def test_options_for_a_users_code_are_kept_as_typed():
+    options = {"maxIter": 3, "weights": {"A": 1}}
+    code = {"kind": "a.py:f", "options": options, "decoder": "a.py:g", "decoder_options": options}
+    table = load_job(LEAST, {"code": code}).code
+    assert table.options == table.decoder_options == options
+
+
 def test_a_fractional_quorum_is_not_rounded_up_by_floating_point():
     assert load_job(LEAST, {"server.quorum": 0.28}).server.replies_needed(25) == 7
 

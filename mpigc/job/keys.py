@@ -6,7 +6,7 @@ from typing import Any
 from mpigc.errors import InputError
 
 # Below these the keys are the user's own words, and are kept as typed.
-_VERBATIM = ("options", "sweep")
+_VERBATIM = ("options", "decoder_options", "sweep")
 
 
 def assign(tables: dict[str, Any], key: str, value: Any) -> None:
