@@ -51,13 +51,19 @@ def _import(name: str) -> ModuleType:
         ) from None
 
 
-@cache
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Paths are relative to the job file.")
+    return _run_file(path, path.read_bytes())
+
+
+@cache
+def _run_file(path: Path, source: bytes) -> ModuleType:
+    """Run each version of a file once. In a notebook, it may be edited between two jobs."""
     spec = importlib.util.spec_from_file_location(f"mpigc_user_{len(sys.modules)}", path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(path.parent))  # the file may import its neighbours, as a script would
-    spec.loader.exec_module(module)
+    # Python's cached bytecode would miss an edit that keeps the file's size and second.
+    exec(compile(source, path, "exec"), vars(module))
     return module

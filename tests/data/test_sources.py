@@ -149,6 +149,13 @@ def test_the_fingerprint_follows_content_and_not_the_path(load, write):
         assert load(write("one.csv", changed)).fingerprint != original
 
 
+def test_a_file_is_run_once_until_it_is_edited(load, write, capsys):
+    for label in (7, 7, 8):
+        path = write("edited.py", f"print('run')\ndef rows(): return [[0], [1]], [0, {label}]")
+        assert load(f"{path}:rows").description.classes == ["0", str(label)]
+    assert capsys.readouterr().out == "run\nrun\n"
+
+
 @pytest.mark.parametrize("name", ["arrays", "lists", "frame", "sparse", "items", "tensors"])
 def test_own_sources(load, write, name):
     if name == "tensors":
