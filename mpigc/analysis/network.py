@@ -1,9 +1,8 @@
 """What a gossip job's network will do, before any training."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import h5py
 import numpy as np
 
 from mpigc import network
@@ -11,14 +10,12 @@ from mpigc.analysis.findings import Findings, TextTable
 from mpigc.job import Job
 from mpigc.network import Channel, Links
 from mpigc.network.spectrum import long_run_weights, spectral_gap
-
-if TYPE_CHECKING:
-    from mpigc.record import Run
+from mpigc.record import Run, hdf5
 
 _LISTED_NODES = 30
 
 
-def analyze_network(job: Job, run: "Run | None" = None) -> Findings:
+def analyze_network(job: Job, run: Run | None = None) -> Findings:
     from mpigc.analysis import network_plots as plots
 
     links, rows = _recorded(run) if run else _planned(job)
@@ -53,8 +50,8 @@ def _planned(job: Job) -> tuple[Links, np.ndarray | None]:
     return links, np.array([len(block) for block in blocks])
 
 
-def _recorded(run: "Run") -> tuple[Links, np.ndarray]:
-    with h5py.File(run.path, locking=False) as file:
+def _recorded(run: Run) -> tuple[Links, np.ndarray]:
+    with hdf5.open_for_reading(run.path, "run file") as file:
         group = file["network"]
         labels = group["labels"].asstr()[:].tolist()
         return Links(len(labels), group["edges"][:], labels), group["rows"][:]

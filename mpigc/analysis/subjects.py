@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from mpigc.analysis import codes, traffic
 from mpigc.analysis.advice import recommend
 from mpigc.analysis.findings import Findings
@@ -30,14 +32,26 @@ def analyze(
     tolerance: float = 0.01,
 ) -> Findings:
     """Analyse a job, or a run. A run is read alone: nothing that its job names is opened."""
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in _RUN_SUFFIXES:
-        source = Run(Path(source))
+    subject = open_subject(source, overrides)
     questions = codes.Questions(probabilities, stragglers, trials)
+    if isinstance(subject, Run):
+        return _analyze_run(subject, questions, tolerance)
+    return _analyze_job(subject, questions)
+
+
+def open_subject(source: JobLike | Run, overrides: Mapping[str, Any] | None) -> Job | Run:
+    if isinstance(source, str | os.PathLike) and _is_run_file(Path(source)):
+        source = Run(Path(source))
     if not isinstance(source, Run):
-        return _analyze_job(load_job(source, overrides), questions)
+        return load_job(source, overrides)
     if overrides:
         raise InputError(f"--set changes a job, and {source.path} is a run. Give the job file.")
-    return _analyze_run(source, questions, tolerance)
+    return source
+
+
+def _is_run_file(path: Path) -> bool:
+    """The suffix counts too, so that a missing or damaged run is refused as a run."""
+    return path.suffix.lower() in _RUN_SUFFIXES or (os.access(path, os.R_OK) and h5py.is_hdf5(path))
 
 
 def _analyze_job(job: Job, questions: codes.Questions) -> Findings:

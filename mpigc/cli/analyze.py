@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
@@ -32,35 +32,26 @@ def analyze(
 ) -> None:
     """Show a code's decoding errors, a network's best access probability, and bytes per round."""
     from mpigc import analysis
+    from mpigc.analysis.subjects import open_subject
     from mpigc.job import parse_overrides
+    from mpigc.record import Run
+    from mpigc.record.report.protection import protect_inputs
 
-    overrides = parse_overrides(assignments)
+    subject = open_subject(source, parse_overrides(assignments))
     findings = analysis.analyze(
-        source,
-        overrides,
+        subject,
         probabilities=_numbers("--probabilities", probabilities, float),
         stragglers=None if stragglers is None else _numbers("--stragglers", stragglers, int),
         trials=trials,
         tolerance=tolerance,
     )
     if output:
-        _protect_inputs(output, source, overrides)
+        protect_inputs(output, [subject.settings if isinstance(subject, Run) else subject.flat()])
         findings.plot(output)
     if as_json:
         print(findings.to_json())
     else:
         findings.print()
-
-
-def _protect_inputs(output: Path, source: Path, overrides: dict[str, Any]) -> None:
-    import h5py
-
-    from mpigc.job import load_job
-    from mpigc.record import Run
-    from mpigc.record.report.protection import protect_inputs
-
-    job = Run(source).settings if h5py.is_hdf5(source) else load_job(source, overrides).flat()
-    protect_inputs(output, [job])
 
 
 def _numbers(option: str, text: str, parse: Callable[[str], Number]) -> list[Number]:

@@ -122,3 +122,9 @@ def test_a_damaged_assignment_is_refused(train):
         file["code/assignment/indices"][0] = 99
     with pytest.raises(InputError, match="damaged"):
         analyze(run.path)
+
+
+def test_a_run_is_analysed_under_any_name_and_while_it_is_open(train):
+    run = train({"mode": "gossip", "rounds": 2}, "gossip.out")
+    with h5py.File(run.path):
+        assert analyze(run.path).figures["network"]["nodes"] == 6
