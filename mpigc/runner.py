@@ -51,7 +51,7 @@ def request_run(
 ) -> Request:
     if resume and overwrite:
         raise InputError("--resume keeps the output and --overwrite replaces it: choose one.")
-    path = Path(f"{Path(job.name).name}.h5" if output is None else output).expanduser()
+    path = Path(f"{job.output_name}.h5" if output is None else output).expanduser()
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name the run file, as in {path / 'run.h5'}.")
     return Request(job.replace({"sweep": None}), str(path), resume, overwrite, progress)

@@ -26,7 +26,8 @@ def prepare(
     """Return what to queue for a job: one run or, if it has a sweep, an array of its points."""
     job = load_job(source, overrides)
     jobs = [point for _, point in points(job)] if job.sweep else [job]
-    path = Path(output or (job.name if job.sweep else f"{job.name}.h5")).absolute()
+    default = job.output_name if job.sweep else f"{job.output_name}.h5"
+    path = Path(output or default).expanduser().absolute()
     if path.exists() and path.is_dir() != bool(job.sweep):
         raise InputError(f"{path} must be a {'folder' if job.sweep else 'file'} for this job.")
     if path.is_file() and not resume:

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
@@ -52,6 +53,11 @@ class Job(Table):
     network: NetworkTable = NetworkTable()
     sweep: SweepTable
     slurm: SlurmTable = SlurmTable()
+
+    @property
+    def output_name(self) -> str:
+        """The default output, without a suffix. It never leads out of the working folder."""
+        return PurePath(self.name).name
 
     @property
     def evaluation_interval(self) -> int:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mpigc.cluster.launch import launched
+from mpigc.cluster.rank import launched
 from mpigc.cluster.signals import StopRequest
 from mpigc.cluster.threads import usable_cores
 from mpigc.errors import InputError
@@ -26,7 +26,7 @@ def plan(
     """Return each point's job and run file. The folder defaults to the job's name."""
     job = load_job(job, overrides)
     _refuse_idle_overrides(job, overrides or {})
-    folder = Path(Path(job.name).name if output is None else output).expanduser()
+    folder = Path(job.output_name if output is None else output).expanduser()
     if folder.is_file():
         raise InputError(f"{folder} is a file. A sweep's output is a folder.")
     return [Point(point, folder / f"{name}.h5") for name, point in points(job)]

@@ -92,6 +92,13 @@ def test_an_existing_run_needs_resume(job_file, tmp_path):
     assert prepare(job_file(), tmp_path / "run.h5", resume=True).ranks == 5
 
 
+def test_the_output_is_where_run_would_put_it(job_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert prepare(job_file({"name": "../lab/trial"})).output == tmp_path / "trial.h5"
+    assert prepare(job_file(), "~/run.h5").output == tmp_path / "home/run.h5"
+
+
 @given(text=st.text(" '\"$`(){}\\\n#;*!%&|<>~xé", min_size=1))
 def test_any_text_reaches_the_program_unchanged(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("text")
