@@ -14,9 +14,9 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Literal, NamedTuple
 
-from mpigc.cluster.launch import launched, mpiexec_command
+from mpigc.cluster.launch import mpiexec_command
 from mpigc.cluster.library import Library, find_library, find_mpiexec
-from mpigc.cluster.rank import as_rank, launched_rank
+from mpigc.cluster.rank import as_rank, launched, launched_rank
 from mpigc.cluster.reaper import reaped
 from mpigc.cluster.threads import usable_cores
 from mpigc.cluster.world import join

@@ -12,14 +12,14 @@ from mpigc.errors import InputError, TrainingError
 
 
 def main(request_path: Path, error_path: Path) -> int:
-    from mpigc.runner import train_here
+    from mpigc.runner import print_error, train_here
     from mpigc.training.request import Request
 
     def report(text: str) -> None:
         try:
             error_path.write_text(text, "utf-8")
         except OSError:  # the error may well be a full disk
-            print(f"mpigc: {text}", file=sys.stderr, flush=True)
+            print_error(text)
 
     try:
         request = Request.from_json(request_path.read_text("utf-8"))

@@ -62,9 +62,9 @@ def execute(request: Request, ranks: int | None) -> bool:
     if ranks is not None and ranks < 1:
         raise InputError(f"A job needs at least one rank, not {ranks}.")
     if launched():
-        return train_here(request, ranks, _print_error)
+        return train_here(request, ranks, print_error)
     if (ranks := ranks or default_ranks(request.job)) == 1:
-        return train_here(request, ranks, _print_error)
+        return train_here(request, ranks, print_error)
     return _train_on_new_ranks(request, ranks)
 
 
@@ -133,5 +133,5 @@ def _environment() -> dict[str, str]:
     }
 
 
-def _print_error(text: str) -> None:
+def print_error(text: str) -> None:
     print(f"mpigc: {text}", file=sys.stderr, flush=True)

@@ -1,9 +1,12 @@
+"""`mpigc analyze`."""
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
+from mpigc.cli.options import SetOption
 from mpigc.errors import InputError
 
 Number = TypeVar("Number", int, float)
@@ -12,10 +15,7 @@ Number = TypeVar("Number", int, float)
 def analyze(
     source: Annotated[Path, Argument(help="A job file or a run file.", metavar="JOB|RUN.h5")],
     as_json: Annotated[bool, Option("--json", help="Print JSON in place of tables.")] = False,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", help="Change a key of the job. Repeatable.", metavar="KEY=VALUE"),
-    ] = None,
+    settings: SetOption = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Also draw a .png, .pdf or .svg figure.")
     ] = None,
@@ -37,7 +37,7 @@ def analyze(
     from mpigc.record import Run
     from mpigc.record.report.protection import protect_inputs
 
-    subject = open_subject(source, parse_overrides(assignments))
+    subject = open_subject(source, parse_overrides(settings))
     findings = analysis.analyze(
         subject,
         probabilities=_numbers("--probabilities", probabilities, float),

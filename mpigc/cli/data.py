@@ -12,8 +12,9 @@ def fetch(
     from mpigc.data.downloads import CATALOGUE, locate
     from mpigc.errors import InputError, suggest
     from mpigc.job.data import NAMES
+    from mpigc.job.table import plain_name
 
-    source = name.strip().casefold().replace("_", "-")
+    source = plain_name(name)
     if source in CATALOGUE:
         typer.echo(f"{source} is in {locate(source)}")
     elif source in NAMES:

@@ -1,3 +1,5 @@
+"""`mpigc doctor`."""
+
 from typing import Annotated
 
 from typer import Exit, Option

@@ -1,7 +1,11 @@
+"""`mpigc submit`."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from mpigc.cli.options import SetOption
 
 
 def submit(
@@ -10,10 +14,7 @@ def submit(
         Path | None,
         Option("--output", "-o", help="The run file or a sweep's folder. Default: the job's name."),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", help="Change a key of the job. Repeatable.", metavar="KEY=VALUE"),
-    ] = None,
+    settings: SetOption = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an existing run file.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the script; submit nothing.")] = False,
 ) -> None:
@@ -22,7 +23,7 @@ def submit(
     from mpigc.job import parse_overrides
     from mpigc.submit import prepare
 
-    batch = prepare(job, output, parse_overrides(assignments), resume=resume)
+    batch = prepare(job, output, parse_overrides(settings), resume=resume)
     if dry_run:
         print(batch.script(), end="")
         return

@@ -34,10 +34,6 @@ class CompressionTable(Table):
         "options",
     )
 
-    @property
-    def lossy(self) -> bool:
-        return self.kind != "none"
-
     @model_validator(mode="after")
     def _refuse_idle_keys(self) -> Self:
         """Refuse what the kind would ignore. `none` takes anything, to be a sweep's baseline."""

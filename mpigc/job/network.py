@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from mpigc.errors import suggest
-from mpigc.job.table import Options, Table, one_of
+from mpigc.job.table import Options, Table, one_of, plain_name
 from mpigc.plugins import is_reference
 
 # The keys that shape each topology.
@@ -73,7 +73,7 @@ class NetworkTable(Table):
     @classmethod
     def _check_access(cls, access: Any) -> Any:
         if isinstance(access, str):
-            if (name := access.strip().casefold().replace("_", "-")) in ACCESS_RULES:
+            if (name := plain_name(access)) in ACCESS_RULES:
                 return name
             raise ValueError(
                 f"{access!r} is neither a rule nor an unquoted probability. "

@@ -37,11 +37,16 @@ def _absolute(path: str, info: ValidationInfo) -> str:
     return str(Path(folder, Path(path).expanduser()).absolute())
 
 
+def plain_name(text: str) -> str:
+    """Spell a name as the built-in ones are spelt."""
+    return text.strip().casefold().replace("_", "-")
+
+
 def one_of(*names: str, references: bool = False, paths: bool = False) -> AfterValidator:
     """Accept a name in any letter case and, if allowed, a user's code or a path."""
 
     def check(text: str, info: ValidationInfo) -> str:
-        if (name := text.strip().casefold().replace("_", "-")) in names:
+        if (name := plain_name(text)) in names:
             return name
         if references and is_reference(text):
             return _absolute(text, info) if ".py:" in text else text

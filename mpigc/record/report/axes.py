@@ -74,9 +74,7 @@ def plain_numbers(axis: Axis) -> None:
         low, high = axis.get_view_interval()
         if not (1e-4 < low <= high < 1e6):
             return
-        most_decades = (
-            1.6 if isinstance(axis, XAxis) else 2.5
-        )  # side by side, labels need more room
+        most_decades = 1.6 if isinstance(axis, XAxis) else 2.5  # side by side, labels need room
         steps = (1, 2, 5) if math.log10(high / low) < most_decades else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps))
         axis.set_minor_formatter(ticker.NullFormatter())
