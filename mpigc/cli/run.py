@@ -41,14 +41,15 @@ def train_and_summarise(request: "Request", ranks: int | None) -> None:
     from mpigc.runner import execute
 
     finished = execute(request, ranks)
-    if _speaks() and request.progress and Path(request.output).exists():
+    if _speaks() and request.progress:
         from mpigc.record.run import Run
         from mpigc.record.summary import print_summary
 
         run = Run(request.output)
         print_summary(run)
         if not finished:
-            print(f"{run.error or ''} Add --resume to the same command to go on.".strip())
+            mend = "--overwrite to start again" if request.replay else "--resume to go on"
+            print(f"{run.error or ''} Repeat the command with {mend}.".strip())
     if not finished:
         raise typer.Exit(INTERRUPTED)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpigc import runner
+from mpigc.cluster.signals import CutShort
 from mpigc.cluster.world import join
 from mpigc.job import Job
 from mpigc.job.sweep import affects_results
@@ -40,7 +41,10 @@ def run_point(point: Point, ranks: int | None, progress: bool = False) -> Outcom
         print(f"{point.path}{' is finished already' * is_done}: {note}", flush=True)
     if is_done:
         return Outcome(point.path, "skipped", note)
-    run = runner.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    try:
+        run = runner.run(point.job, point.path, ranks=ranks, resume=True, progress=progress)
+    except CutShort:
+        return Outcome(point.path, "interrupted", note)
     if progress and world.rank == 0:
         print_summary(run)
     return Outcome(point.path, run.status, "; ".join(filter(None, (_result(run), note))))
@@ -78,7 +82,7 @@ def _changes(job: Job, run: Run) -> list[str]:
         return changes
     if run.attributes.get("files_fingerprint") != files_fingerprint(job):
         changes.append("a file that the job names")
-    if run.attributes.get("data_fingerprint") != _data_fingerprint(job):
+    if not _has_same_data(job, run):
         changes.append("the data")
     return changes
 
@@ -98,11 +102,13 @@ def _comparable(job: Job) -> dict[str, Any]:
     }
 
 
-def _data_fingerprint(job: Job) -> str:
+def _has_same_data(job: Job, run: Run) -> bool:
     from mpigc.coding import build_code
+    from mpigc.data.fingerprint import is_same_data
     from mpigc.training.problem import open_data
 
-    return open_data(job, build_code(job.code, job.workers, job.seed).blocks).fingerprint
+    dataset = open_data(job, build_code(job.code, job.workers, job.seed).blocks)
+    return is_same_data(run.attributes["data_fingerprint"], dataset.fingerprint)
 
 
 def _unused_name(path: Path) -> Path:

@@ -3,11 +3,14 @@
 import os
 import signal
 
+import h5py
 import numpy as np
 import pytest
 
 import mpigc
+from mpigc.data import fingerprint
 from mpigc.record.checkpoint import checkpoint_path
+from mpigc.record.summary import print_summary
 from mpigc.training.crew import Crew
 from mpigc.training.journal import Journal
 
@@ -126,6 +129,22 @@ def test_data_may_move_but_not_change(train, regression, tmp_path):
     assert train(moved, output="run.h5", resume=True).rounds.rows == 25
 
 
+def test_an_edit_to_any_row_of_a_large_array_is_noticed(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprint, "WHOLLY_HASHED_VALUES", 100)
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file["x"], file["y"] = np.arange(600.0).reshape(200, 3) / 1024, np.arange(200.0)
+    large = {"data.source": str(tmp_path / "large.h5")}
+    path = train(large, output="run.h5").path
+    for name in (path, checkpoint_path(path)):  # as mpigc 0.1.0 wrote them
+        with h5py.File(name, "r+") as file:
+            file.attrs["data_fingerprint"] = "bb2c5ecf221265d4afcb1ac8d65c952d"
+    assert train(large, {"rounds": 22}, output="run.h5", resume=True).rounds.rows == 22
+    with h5py.File(tmp_path / "large.h5", "r+") as file:
+        file["x"][1, 0] = 0  # between the rows that are sampled
+    with pytest.raises(mpigc.InputError, match="is not what it was trained on"):
+        train(large, {"rounds": 25}, output="run.h5", resume=True)
+
+
 def test_a_result_without_its_own_checkpoint_is_kept(train, signal_after):
     signal_after(6)
     never = {"checkpoint_every": 0}
@@ -187,3 +206,32 @@ def test_a_replay_ends_where_the_run_did(train, assert_same_model, signal_after,
     replayed = mpigc.replay(stopped, tmp_path / "again.h5", progress=False)
     assert_same_model(replayed, stopped)
     assert replayed.job.clock == "virtual"
+
+
+def test_a_replay_takes_a_moved_decoder_but_no_other(train, assert_same_model, tmp_path):
+    (tmp_path / "old.py").write_text("plain = other = lambda matrix: lambda alive: alive / 2")
+    run = train({"code.decoder": f"{tmp_path}/old.py:plain"})
+    moved = (tmp_path / "old.py").rename(tmp_path / "new.py")
+
+    def replay(overrides):
+        return mpigc.replay(run, tmp_path / "again.h5", overrides=overrides, progress=False)
+
+    for overrides in ({"code.decoder": f"{moved}:other"}, {"Code": {"decoder": "fixed"}}):
+        with pytest.raises(mpigc.InputError, match=r"takes code\.decoder from the record"):
+            replay(overrides)
+    assert_same_model(replay({"code.decoder": f"{moved}:plain"}), run)
+
+
+@pytest.mark.parametrize(
+    ("mode", "clock", "simulated"),
+    [("server", "real", False), ("server", "virtual", True), ("collective", "real", True)],
+)
+def test_a_replay_calls_only_simulated_times_simulated(
+    train, tmp_path, capsys, mode, clock, simulated
+):
+    replayed = mpigc.replay(train({"mode": mode, "clock": clock}), tmp_path / "again.h5")
+    assert replayed.simulated is simulated
+    assert ("simulated" in capsys.readouterr().out) is simulated
+    for show in (lambda: print_summary(replayed), mpigc.Report(replayed).print):
+        show()
+        assert ("simulated time" in capsys.readouterr().out) is simulated
