@@ -106,11 +106,21 @@ def against(gradient: np.ndarray, ours: Step, *peers: Step) -> list[float]:
     return [1e3 * own, *(seconds / own for seconds in others)]
 
 
+def as_in_a_job(compressor: MaxPool | TopK, gradient: np.ndarray) -> Step:
+    """A job stops at a gradient that is not finite, so it need not look for one beforehand."""
+    codec = compressor.codec(Layout({"": gradient.shape}, gradient.dtype))
+    encoder = Encoder(codec, "memory", 1, expendable=True)
+    stream, key = np.zeros(1, np.int64), np.zeros(1, np.uint64)
+    out = np.empty((1, codec.nbytes), np.uint8)
+    return lambda gradient: encoder.encode(stream, gradient.reshape(1, -1), key, out)
+
+
 def pool_row(name: str, gradient: np.ndarray, stride: int) -> list[object]:
     count = entries(MaxPool(stride), gradient)
     peers = numpy_add(gradient), torch_pool(gradient, stride), torch_topk(gradient, count)
-    own, add, *others = against(gradient, ErrorFeedback(MaxPool(stride)).compress, *peers)
-    return [name, stride, own, 1 / add, *others]
+    ours = ErrorFeedback(MaxPool(stride)).compress, as_in_a_job(MaxPool(stride), gradient)
+    own, job, add, pool, top = against(gradient, *ours, *peers)
+    return [name, stride, own, 1 / add, pool, top, job / add, pool / job]
 
 
 def topk_row(name: str, gradient: np.ndarray, ratio: float) -> list[object]:
@@ -120,6 +130,7 @@ def topk_row(name: str, gradient: np.ndarray, ratio: float) -> list[object]:
 
 
 POOL_HEADER = ["stride", "ms", "÷ `np.add`", "× `max_pool2d`", "× `torch.topk`"]
+POOL_HEADER += ["in a job: ÷ `np.add`", "in a job: × `max_pool2d`"]
 TOPK_HEADER = ["ratio", "ms", "× `torch.topk`", "× `np.argpartition`"]
 
 
@@ -179,7 +190,8 @@ def model_row(name: str, tensors: list[np.ndarray], compressor: MaxPool | TopK) 
     if isinstance(compressor, MaxPool):
         loops.append([torch_pool(tensor, compressor.stride) for tensor in tensors])
     peers = [lambda _, steps=steps: list(map(operator.call, steps, tensors)) for steps in loops]
-    figures = against(tensors[0], lambda _: encoder.encode_tensors(0, tensors, 0, out), *peers)
+    gradients = list(map(torch.from_numpy, tensors))
+    figures = against(tensors[0], lambda _: encoder.encode_tensors(0, gradients, 0, out), *peers)
     return [name, len(tensors), f"{layout.size:,}", compressor, *figures, ""][:7]
 
 

@@ -15,7 +15,8 @@ class Layout:
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], dtype: DTypeLike) -> None:
         self.shapes = dict(shapes)
         self.dtype = np.dtype(dtype)
-        self.offsets = [0, *accumulate(math.prod(shape) for shape in self.shapes.values())]
+        self.sizes = [math.prod(shape) for shape in self.shapes.values()]
+        self.offsets = [0, *accumulate(self.sizes)]
         self.size = self.offsets[-1]
         self.nbytes = self.size * self.dtype.itemsize
 

@@ -13,9 +13,11 @@ import numpy as np
 
 from mpigc.compression.flow import (
     BASE,
+    FINITE,
     KEPT,
     PAYLOAD,
     RUN,
+    address_of,
     checked_address,
     cut_into_runs,
     entry_address,
@@ -23,8 +25,8 @@ from mpigc.compression.flow import (
     keep_all,
     mix_run,
     row_addresses,
+    sent_value,
     start_flow,
-    tensor_addresses,
 )
 from mpigc.compression.machine import pointer
 from mpigc.errors import InputError
@@ -35,6 +37,7 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 _BYTE = np.dtype(np.uint8)
 _NAN_BYTE = 0xFF  # a float of any width that is made of these is a NaN
+_HUGE = 3e38  # just below the largest bfloat16
 
 
 def padded(nbytes: int) -> int:
@@ -45,6 +48,8 @@ class Codec(ABC):
     """A compressor bound to a layout. It has no state, and handles many vectors in a call."""
 
     dense = False  # the payload is the vector itself
+    keyed = False  # the payload may depend on the key
+    sends_largest = False  # the payload always has the entry of largest magnitude
 
     def __init__(
         self, layout: Layout, entries: int, other_bytes: int = 0, half: bool = False
@@ -60,6 +65,7 @@ class Codec(ABC):
         self.runs = cut_into_runs(layout)
         self.one: Any = layout.dtype.type(1)
         self._no_gaps = np.zeros(len(layout.shapes), np.int64)
+        self._byte_offsets = np.array(layout.offsets[:-1], np.int64) * layout.dtype.itemsize
 
     @abstractmethod
     def select(self, flow: np.ndarray, factor: Any) -> None:
@@ -69,11 +75,9 @@ class Codec(ABC):
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
         """Add the payload at each address to the vector at its target, unless its weight is 0."""
 
-    def pack(self, vectors: np.ndarray, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Compress each row of `vectors`, without feedback. Return which of them were finite."""
-        flow, finite = self.screen(self.flow_of_rows(vectors, keys, out), out)
-        self.select(flow, self.one)
-        return finite
+    def pack(self, vectors: np.ndarray, keys: np.ndarray, out: np.ndarray) -> None:
+        """Compress each row of `vectors`, without feedback."""
+        self.select(self.screen(self.flow_of_rows(vectors, keys, out), out), self.one)
 
     def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
         """Return the payload of one contiguous vector, with memory in `residual` if given."""
@@ -81,7 +85,7 @@ class Codec(ABC):
         flow = self.flow_of_rows(vector[None], np.array([key], np.uint64), out)
         if residual is not None:
             flow[0, BASE] = flow[0, KEPT] = checked_address(residual, vector.shape, vector.dtype)
-        self.select(self.screen(flow, out)[0], self.one)
+        self.select(self.screen(flow, out), self.one)
         return out[0]
 
     def add(
@@ -109,16 +113,17 @@ class Codec(ABC):
         first = checked_address(vectors, (len(keys), self.layout.size), self.layout.dtype)
         return self._flow(self._no_gaps, first, vectors.strides[0], keys, out)
 
-    def flow_of_tensors(
-        self, tensors: Sequence[np.ndarray | None], key: int, out: np.ndarray
-    ) -> np.ndarray:
-        sources = tensor_addresses(tensors, self.layout, self._zeros)
+    def flow_of_tensors(self, addresses: Sequence[int], key: int, out: np.ndarray) -> np.ndarray:
+        """Return the flow of separate tensors. The address 0 stands for one that is all zeros."""
+        zeros = address_of(self._zeros)
+        # A source is where the flat vector would start if the tensor were part of it.
+        sources = np.array([address or zeros for address in addresses]) - self._byte_offsets
         return self._flow(sources, 0, 0, np.array([key], np.uint64), out)
 
     @cached_property
     def _zeros(self) -> np.ndarray:
         """What an unused tensor is read from. Pages that are never written take no memory."""
-        return np.zeros(np.diff(self.layout.offsets).max(initial=0), self.layout.dtype)
+        return np.zeros(max(self.layout.sizes, default=0), self.layout.dtype)
 
     def _flow(
         self, sources: np.ndarray, first: int, stride: int, keys: np.ndarray, out: np.ndarray
@@ -128,14 +133,16 @@ class Codec(ABC):
             sources, first, stride, keys, payload, out.strides[0], self.value_bytes, self.nbytes
         )
 
-    def screen(self, flow: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the finite rows of a flow, and which they are. Write the others' payloads."""
-        finite = np.empty(len(flow), np.bool_)
-        finite.fill(True)
-        if any(self.over_runs(find_nonfinite, flow, self.one, finite)):
-            self.mark_nonfinite(out, ~finite)
-            return flow[finite], finite
-        return flow, finite
+    def screen(self, flow: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Return the finite rows of a flow. Mark the others in it, and write their payloads."""
+        if not any(self.over_runs(find_nonfinite, flow, self.one)):
+            return flow
+        self.mark_nonfinite(out, flow[:, FINITE] == 0)
+        return flow[flow[:, FINITE] == 1]
+
+    def sent_huge(self, flow: np.ndarray) -> bool:
+        """Say whether a payload has what `mix` makes of an infinity or a NaN, or a value near it."""
+        return _sent_huge(flow, self.entries, self.one, self.half)
 
     def mark_nonfinite(self, out: np.ndarray, rows: np.ndarray) -> None:
         out[rows] = 0
@@ -144,9 +151,9 @@ class Codec(ABC):
     def keep_all(self, flow: np.ndarray, factor: Any) -> None:
         self.over_runs(keep_all, flow, factor)
 
-    def over_runs(self, function: Any, flow: np.ndarray, factor: Any, *more: Any) -> list[Any]:
+    def over_runs(self, function: Any, flow: np.ndarray, factor: Any) -> list[Any]:
         units, entries = len(flow) * len(self.runs), len(flow) * self.layout.size
-        return spread(function, units, entries, flow, factor, self.runs, *more)
+        return spread(function, units, entries, flow, factor, self.runs)
 
 
 class DenseCodec(Codec):
@@ -163,6 +170,15 @@ class DenseCodec(Codec):
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
         size = self.layout.size
         spread(_add_dense, size, size * len(targets), targets, payloads, weights, self.one)
+
+
+@kernel()
+def _sent_huge(flow: np.ndarray, entries: int, like: Any, half: bool) -> bool:
+    found = False
+    for payload in flow[:, PAYLOAD]:
+        for entry in range(entries):
+            found |= abs(sent_value(payload, entry, like, half)) > _HUGE
+    return found
 
 
 @kernel()

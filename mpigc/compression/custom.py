@@ -37,6 +37,8 @@ def _array_at(address: int, count: int, dtype: DTypeLike) -> np.ndarray:
 class CustomCodec(Codec):
     """Each tensor's encoding in turn, after one value that marks a vector as finite or not."""
 
+    keyed = True
+
     def __init__(self, layout: Layout, compressor: Compressor, scope: str = "tensor") -> None:
         self.compressor = compressor
         self._name = type(compressor).__name__

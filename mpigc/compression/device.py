@@ -17,6 +17,7 @@ from mpigc.compression.feedback import check_state, state_names
 from mpigc.compression.maxpool import MaxPoolCodec
 from mpigc.compression.positions import write_positions
 from mpigc.compression.sparse import RandomCodec, SparseCodec
+from mpigc.compression.tensors import as_dense
 from mpigc.compression.topk import TopKCodec
 from mpigc.compression.windows import Grid
 from mpigc.errors import InputError
@@ -37,6 +38,7 @@ class DeviceEncoder:
         momentum: float = 0.0,
         masking: bool = False,
         hold: bool = False,
+        expendable: bool = False,
     ) -> None:
         if not (codec.dense or isinstance(codec, SparseCodec)):
             raise InputError(
@@ -62,13 +64,13 @@ class DeviceEncoder:
         keys: np.ndarray,
         out: np.ndarray,
         codec: Codec | None = None,
-    ) -> np.ndarray:
+    ) -> bool:
         codec = codec or self.codec
         finite = [
             self._encode(int(stream), vector, int(key), payload, codec)
             for stream, vector, key, payload in zip(streams, vectors, keys, out, strict=True)
         ]
-        return np.array(finite, np.bool_)
+        return all(finite)
 
     def encode_tensors(
         self,
@@ -79,10 +81,10 @@ class DeviceEncoder:
         codec: Codec | None = None,
     ) -> bool:
         # One launch to join them costs a device less than one launch for each tensor at each step.
-        spans = pairwise(self.codec.layout.offsets)
+        layout = self.codec.layout
         pieces = [
-            self._zero.expand(stop - start) if tensor is None else tensor.reshape(stop - start)
-            for tensor, (start, stop) in zip(tensors, spans, strict=True)
+            self._zero.expand(size) if tensor is None else tensor.detach().view(size)
+            for tensor, size in zip(as_dense(tensors, layout), layout.sizes, strict=True)
         ]
         return self._encode(stream, torch.cat(pieces), key, out, codec or self.codec)
 

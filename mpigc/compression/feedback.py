@@ -10,13 +10,18 @@ plain momentum when all are. It suits noisy gradients only, because it moves the
 """
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpigc.compression.codec import Codec, DenseCodec
-from mpigc.compression.flow import BASE, KEPT, PAYLOAD, SOURCES, row_addresses
+from mpigc.compression.flow import BASE, FINITE, KEPT, PAYLOAD, SOURCES, row_addresses
 from mpigc.compression.sparse import SparseCodec
 from mpigc.errors import InputError, suggest
+from mpigc.jit import kernel
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _STATE_NAMES = {"none": [], "memory": ["residual"], "ef21": ["estimate"]}
 
@@ -37,14 +42,11 @@ def check_state(state: Mapping[str, np.ndarray], names: Sequence[str], shape: tu
         )
 
 
-def _addresses(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return row_addresses(vectors, vectors.shape[1], vectors.dtype, rows)
-
-
 class Encoder:
     """The sender's state for `streams` workers. A vector that is not finite never enters it.
 
     With `hold`, `encode` leaves the state alone until `commit` says that the reply was used.
+    `expendable` lets such a vector spoil its stream's state, for a caller that then stops anyway.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class Encoder:
         momentum: float = 0.0,
         masking: bool = False,
         hold: bool = False,
+        expendable: bool = False,
     ) -> None:
         self.codec, self.feedback, self.momentum, self.hold = codec, feedback, momentum, hold
         self.masking = masking and bool(momentum) and feedback == "memory"
@@ -65,6 +68,8 @@ class Encoder:
         self._vectors = {name: np.zeros(shape, codec.layout.dtype) for name in self.state_names}
         self._side = np.zeros(streams, np.int64)
         self._held = np.zeros(streams, np.bool_)
+        # A pass is saved where the payload can show, afterwards, that a vector was finite.
+        self._screens_late = (hold or expendable) and not momentum and feedback != "ef21"
 
     def encode(
         self,
@@ -73,29 +78,30 @@ class Encoder:
         keys: np.ndarray,
         out: np.ndarray,
         codec: Codec | None = None,
-    ) -> np.ndarray:
-        """Write each vector's payload to its row of `out`. Return which vectors were finite."""
+    ) -> bool:
+        """Write each vector's payload to its row of `out`. Return whether all were finite."""
         codec = codec or self.codec
         return self._encode(streams, codec.flow_of_rows(vectors, keys, out), out, codec)
 
     def encode_tensors(
         self,
         stream: int,
-        tensors: Sequence[np.ndarray | None],
+        tensors: Sequence["Tensor | None"],
         key: int,
         out: np.ndarray,
         codec: Codec | None = None,
     ) -> bool:
         """Encode one vector that is given as the layout's tensors, with None for all zeros."""
-        codec = codec or self.codec
-        flow = codec.flow_of_tensors(tensors, key, out[None])
-        return bool(self._encode(np.array([stream]), flow, out[None], codec)[0])
+        from mpigc.compression.tensors import as_dense, host_addresses
+
+        codec, out = codec or self.codec, out[None]
+        dense = as_dense(tensors, codec.layout)
+        flow = codec.flow_of_tensors(host_addresses(dense, codec.layout), key, out)
+        return self._encode(np.array([stream]), flow, out, codec)
 
     def commit(self, streams: np.ndarray) -> None:
         """Let the latest `encode` of these streams take effect, once."""
-        if self._vectors:
-            self._side[streams] ^= self._held[streams]
-            self._held[streams] = False
+        _swap_sides(streams, self._side, self._held)
 
     def state(self) -> dict[str, np.ndarray]:
         streams = len(self._side)
@@ -108,41 +114,71 @@ class Encoder:
         for name, vectors in self._vectors.items():
             vectors[: len(self._side)] = state[name]
 
-    def _encode(
-        self, streams: np.ndarray, flow: np.ndarray, out: np.ndarray, codec: Codec
-    ) -> np.ndarray:
-        flow, finite = codec.screen(flow, out)
-        if self._vectors:
-            self._held[streams] = finite & self.hold
-            streams = streams[finite]
+    def _encode(self, streams: np.ndarray, flow: np.ndarray, out: np.ndarray, codec: Codec) -> bool:
+        if self._screens_late and codec.sends_largest:
+            self._select(streams, flow, codec)
+            finite = codec.screen(flow, out) if codec.sent_huge(flow) else flow
+        else:
+            finite = codec.screen(flow, out)
+            self._select(streams if finite is flow else streams[flow[:, FINITE] == 1], finite, codec)
+        if finite is not flow and self._vectors:
+            self._held[streams[flow[:, FINITE] == 0]] = False
+        return finite is flow
+
+    def _select(self, streams: np.ndarray, flow: np.ndarray, codec: Codec) -> None:
         if self.momentum:
-            flow[:, BASE], flow[:, KEPT] = self._old_and_new("velocity", streams)
+            self._feed("velocity", streams, flow)
             codec.keep_all(flow, codec.one * float(self.momentum))
-            flow[:, SOURCES:] = flow[:, KEPT, None]
+            velocities = flow[:, KEPT].copy()
+            flow[:, SOURCES:] = velocities[:, None]
             flow[:, BASE] = flow[:, KEPT] = 0
         if self.feedback == "memory":
-            flow[:, BASE], flow[:, KEPT] = self._old_and_new("residual", streams)
+            self._feed("residual", streams, flow)
         if self.feedback == "ef21":
             self._send_change(flow, streams, codec)
         else:
             codec.select(flow, codec.one)
         if self.masking and isinstance(codec, SparseCodec):
-            codec.damp_sent(self._old_and_new("velocity", streams)[1], flow[:, PAYLOAD].copy())
-        return finite
+            codec.damp_sent(velocities, flow[:, PAYLOAD].copy())
 
     def _send_change(self, flow: np.ndarray, streams: np.ndarray, codec: Codec) -> None:
-        old, new = self._old_and_new("estimate", streams)
-        flow[:, BASE] = old
+        self._feed("estimate", streams, flow)
+        new, flow[:, KEPT] = flow[:, KEPT].copy(), 0
         codec.select(flow, -codec.one)
         if self.hold:
-            flow[:, SOURCES:], flow[:, BASE], flow[:, KEPT] = old[:, None], 0, new
+            flow[:, SOURCES:], flow[:, BASE], flow[:, KEPT] = flow[:, BASE, None], 0, new
             codec.keep_all(flow, codec.one)
         codec.add_each(new, flow[:, PAYLOAD].copy(), np.ones(len(flow)))
 
-    def _old_and_new(self, name: str, streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        vectors, side, count = self._vectors[name], self._side[streams], len(self._side)
-        old = _addresses(vectors, side * count + streams)
-        return old, _addresses(vectors, (1 - side) * count + streams) if self.hold else old
+    def _feed(self, name: str, streams: np.ndarray, flow: np.ndarray) -> None:
+        _point_at(self._vectors[name], streams, self._side, self._held, self.hold, flow)
+
+
+@kernel()
+def _point_at(
+    vectors: np.ndarray,
+    streams: np.ndarray,
+    side: np.ndarray,
+    held: np.ndarray,
+    hold: bool,
+    flow: np.ndarray,
+) -> None:
+    """Make each stream's vector the BASE of its row, and the place for the next one its KEPT."""
+    if len(streams) != len(flow):
+        raise ValueError("each vector needs a stream")
+    for row, stream in zip(flow, streams):  # noqa: B905
+        if not 0 <= stream < len(side):
+            raise IndexError("there is no such stream")
+        row[BASE] = vectors[side[stream] * len(side) + stream].ctypes.data
+        row[KEPT] = vectors[(side[stream] ^ hold) * len(side) + stream].ctypes.data
+        held[stream] = hold
+
+
+@kernel(boundscheck=True)
+def _swap_sides(streams: np.ndarray, side: np.ndarray, held: np.ndarray) -> None:
+    for stream in streams:
+        side[stream] ^= held[stream]
+        held[stream] = False
 
 
 class Combiner:
@@ -170,7 +206,7 @@ class Combiner:
             codec.add(target, payloads, workers, weights)
             return
         finite = codec.finite(payloads)[workers]
-        estimates = _addresses(self._estimates, workers)
+        estimates = row_addresses(self._estimates, codec.layout.size, codec.layout.dtype, workers)
         codec.add_each(estimates, codec.payload_addresses(payloads, workers), finite * 1.0)
         self._dense.add_at(target, estimates, np.where(finite | (weights == 0), weights, np.nan))
 

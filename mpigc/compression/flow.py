@@ -11,7 +11,6 @@ A *flow* is an int64 table with a row for each vector, and the columns below. Th
 and separate tensors, without a copy. An array's shape is checked where its address is taken.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ from mpigc.compression.machine import (
 from mpigc.jit import kernel
 from mpigc.layout import Layout
 
-PAYLOAD, KEY, BASE, KEPT, SOURCES = range(5)  # then one source for each tensor
+PAYLOAD, KEY, FINITE, BASE, KEPT, SOURCES = range(6)  # then one source for each tensor
 
 RUN = 2048  # entries that are handled at a time, so that they stay in the first-level cache
 _LEAD = 1024  # entries by which prefetching runs ahead
@@ -87,31 +86,12 @@ def start_flow(
     flow = np.empty((len(keys), SOURCES + len(sources)), np.int64)
     for number, row in enumerate(flow):
         row[PAYLOAD], row[KEY] = first_payload + number * payload_stride, keys[number]
-        row[BASE] = row[KEPT] = 0
+        row[FINITE], row[BASE], row[KEPT] = 1, 0, 0
         for tensor, source in enumerate(sources):
             row[SOURCES + tensor] = first_source + number * source_stride + source
         for word in range(max(value_bytes // 8 - 1, 0), nbytes // 8):
             pointer(row[PAYLOAD], nbytes)[word] = 0
     return flow
-
-
-def tensor_addresses(
-    tensors: Sequence[np.ndarray | None], layout: Layout, zeros: np.ndarray
-) -> np.ndarray:
-    """Return, for each tensor, where the flat vector would start if the tensor were part of it."""
-    addresses = []
-    for tensor, shape, offset in zip(
-        tensors, layout.shapes.values(), layout.offsets[:-1], strict=True
-    ):
-        if tensor is None:
-            addresses.append(address_of(zeros) - offset * zeros.itemsize)
-        elif tensor.shape == shape and tensor.dtype == layout.dtype and tensor.flags.c_contiguous:
-            addresses.append(address_of(tensor) - offset * tensor.itemsize)
-        else:
-            raise ValueError(
-                f"expected a C-contiguous {shape} {layout.dtype}, got {tensor.shape} {tensor.dtype}"
-            )
-    return np.array(addresses, np.int64)
 
 
 def cut_into_runs(layout: Layout) -> np.ndarray:
@@ -187,25 +167,21 @@ def keep_all(first: int, last: int, flow: np.ndarray, factor: Any, runs: np.ndar
 
 
 @kernel()
-def find_nonfinite(
-    first: int, last: int, flow: np.ndarray, like: Any, runs: np.ndarray, finite: np.ndarray
-) -> bool:
-    """Clear `finite` for each row whose source has an infinity or a NaN. Say if there was one."""
+def find_nonfinite(first: int, last: int, flow: np.ndarray, like: Any, runs: np.ndarray) -> bool:
+    """Clear FINITE in each row whose source has an infinity or a NaN. Say if there was one."""
     found = False
     # Backwards, so that the pass which follows starts on what is still in the cache.
     for unit in range(last - 1, first - 1, -1):
-        number, run = unit // len(runs), runs[unit % len(runs)]
-        if not all_finite(pointer(flow[number, SOURCES + run[0]], like), run[1], run[2]):
-            finite[number] = False
-            found = True
+        row, run = flow[unit // len(runs)], runs[unit % len(runs)]
+        if not all_finite(pointer(row[SOURCES + run[0]], like), run[1], run[2]):
+            row[FINITE], found = 0, True
     return found
 
 
 @inner
 def all_finite(floats: Any, start: int, count: int) -> bool:
     best = magnitudes(load(floats, start, count % LANES))
-    for index in range(start + count % LANES, start + count, LANES):
-        prefetch(floats, index - RUN)
+    for index in range(start + count - LANES, start - 1, -LANES):
         new = magnitudes(load(floats, index, LANES))
         best = if_above(new, best, new, best)
     return largest(best) <= magnitude(np.finfo(floats[start]).max)

@@ -64,6 +64,10 @@ def _as_floats(array: ArrayLike) -> np.ndarray:
     return array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else float)
 
 
+def _alike(array: np.ndarray, other: np.ndarray) -> bool:
+    return array.shape == other.shape and array.dtype == other.dtype
+
+
 class Sparsifier(ABC):
     """A built-in `Compressor`. It also has a codec that takes all of a model's tensors at once."""
 
@@ -177,20 +181,18 @@ class ErrorFeedback:
         self._keys = compressor.keys if isinstance(compressor, Sparsifier) else _Keys(None)
 
     def compress(self, array: ArrayLike) -> Payload:
-        array, bound = _as_floats(array), self._bound
-        if (
-            bound is None
-            or bound is not self.residual
-            or (bound.shape, bound.dtype) != (array.shape, array.dtype)
-        ):
+        array, bound = np.asarray(array), self._bound
+        if bound is not self.residual or bound is None or not _alike(array, bound):
+            array = _as_floats(array)
             self._bind(array)
         codec = self._codec
-        return Payload(
-            codec, codec.compress(array.ravel(), self._keys.draw(), self.residual.ravel())
-        )
+        key = self._keys.draw() if codec.keyed else 0
+        return Payload(codec, codec.compress(array.ravel(), key, self.residual.ravel()))
 
     def _bind(self, array: np.ndarray) -> None:
         """Start a residual, or take a copy of the one that the user has set."""
+        if self._bound is self.residual is not None and _alike(array, self.residual):
+            return
         residual = np.zeros_like(array) if self.residual is None else self.residual
         if np.shape(residual) != array.shape:
             raise InputError(

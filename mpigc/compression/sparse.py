@@ -58,6 +58,8 @@ class SparseCodec(Codec):
 class RandomCodec(SparseCodec):
     """A sparsifier that draws its indices from a key, and sends the key in their place."""
 
+    keyed = True
+
     @abstractmethod
     def draw(self, keys: np.ndarray) -> np.ndarray:
         """Return the indices (key × entry) for uint64 keys, tensor by tensor."""

@@ -26,6 +26,8 @@ _SMALL = 1 << 19  # entries below which a call's overhead shows, and threads do 
 
 
 class TopKCodec(SparseCodec):
+    sends_largest = True
+
     def __init__(
         self, layout: Layout, ratio: float, scope: str = "tensor", half: bool = False
     ) -> None:

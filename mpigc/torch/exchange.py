@@ -62,7 +62,7 @@ class Exchange:
         rows, own = (1, 0) if self.codec.dense else (world.size, world.rank)
         if self.payloads.shape != (rows, self.codec.nbytes):
             self.payloads = np.empty((rows, self.codec.nbytes), np.uint8)
-        gradients = [self._readable(parameter.grad) for parameter in self.parameters]
+        gradients = [parameter.grad for parameter in self.parameters]
         sent = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
         used = np.array([gradient is not None for gradient in gradients], np.int32)
         if ranks.meet(ranks.Meeting.STEP, signal=not used.all()):
@@ -125,13 +125,6 @@ class Exchange:
 
     def _dense_sum(self) -> np.ndarray:
         return self.payloads[0, : self.layout.nbytes].view(self.layout.dtype)
-
-    def _readable(self, gradient: Tensor | None) -> Any:
-        """A dense, contiguous gradient of the layout's dtype is read in place."""
-        if gradient is None:
-            return None
-        tensor = gradient.detach().to_dense().to(self.dtype).contiguous()
-        return tensor.numpy() if self.on_host else tensor
 
     def _take_back(self, own: int) -> None:
         """The step will be skipped: return what this rank sent to its residual."""

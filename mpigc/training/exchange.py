@@ -108,7 +108,7 @@ class SparseExchange(Exchange):
         self._offsets = deal(job.workers, world.size)
         self._keys = CompressionKeys(job)
         self._encoder = self._backend.encoder(
-            formats.usual.codec, job.feedback, len(workers), **momentum_options(job)
+            formats.usual.codec, job.feedback, len(workers), expendable=True, **momentum_options(job)
         )
         self._rows = np.zeros((job.workers, formats.usual.nbytes), np.uint8)
         self._everyone = np.arange(job.workers)

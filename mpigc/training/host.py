@@ -198,7 +198,7 @@ class Host:
         self._compute_seconds += computed - started
         self._compress_seconds += time.perf_counter() - computed
         seconds = self._compute_seconds, self._compress_seconds
-        Stamp(self._round, len(bundle), *seconds, bool(finite.all())).write(bundle)
+        Stamp(self._round, len(bundle), *seconds, finite).write(bundle)
         return bundle
 
     def _send_state(self) -> None:

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mpigc import InputError, jit
@@ -119,15 +120,23 @@ def test_a_reply_that_is_not_committed_leaves_no_trace(codec, gradients, feedbac
 
 
 @pytest.mark.parametrize("feedback", FEEDBACKS)
-@pytest.mark.parametrize(("poison", "index", "hold"), [(np.nan, -1, True), (-np.inf, 1050, False)])
-def test_a_nonfinite_vector_enters_no_state(codec, gradients, feedback, poison, index, hold):
-    encoder = Encoder(codec, feedback, 3, momentum=0.5, hold=hold)
+@pytest.mark.parametrize(
+    ("poison", "index", "options"),
+    [
+        (np.nan, -1, {"momentum": 0.5, "hold": True}),
+        (-np.inf, 1050, {"momentum": 0.5}),
+        (np.nan, 1050, {"hold": True}),
+        (np.inf, 0, {"hold": True}),
+    ],
+)
+def test_a_nonfinite_vector_enters_no_state(codec, gradients, feedback, poison, index, options):
+    encoder = Encoder(codec, feedback, 3, **options)
     combiner = Combiner(codec, feedback, 3)
     encode(encoder, gradients(3))
     encoder.commit(STREAMS)
     before, vectors, out = encoder.state(), gradients(3), dirty_rows(codec)
     vectors[1, index] = poison
-    assert encoder.encode(STREAMS, vectors, KEYS, out).tolist() == [True, False, True]
+    assert not encoder.encode(STREAMS, vectors, KEYS, out)
     encoder.commit(STREAMS)
     for name, after in encoder.state().items():
         assert_array_equal(after[1], before[name][1])
@@ -140,13 +149,24 @@ def test_a_nonfinite_vector_enters_no_state(codec, gradients, feedback, poison, 
     assert all(np.isfinite(estimate).all() for estimate in combiner.state().values())
 
 
+@pytest.mark.parametrize("feedback", FEEDBACKS)
+@pytest.mark.parametrize("extreme", [np.nan, np.inf, -np.inf, 3.4e38])
+def test_an_expendable_state_changes_no_payload(codec, gradients, feedback, extreme):
+    guarded, expendable = (Encoder(codec, feedback, 3, expendable=flag) for flag in (False, True))
+    vectors, expected, out = gradients(3), dirty_rows(codec), dirty_rows(codec)
+    vectors[1, 1050] = extreme
+    assert guarded.encode(STREAMS, vectors, KEYS, expected) == np.isfinite(extreme)
+    assert expendable.encode(STREAMS, vectors, KEYS, out) == np.isfinite(extreme)
+    assert_array_equal(out, expected)
+
+
 def test_separate_tensors_encode_as_the_flat_vector(codec, gradients):
     flat, separate = Encoder(codec, "memory", 3), Encoder(codec, "memory", 3)
     for unused in ("kernel", "long"):
         vector, out = gradients(1), dirty_rows(codec, 1)
         views = codec.layout.split(vector[0])
         views[unused][...] = 0
-        tensors = [None if name == unused else view.copy() for name, view in views.items()]
+        tensors = [None if name == unused else torch.tensor(view) for name, view in views.items()]
         assert separate.encode_tensors(1, tensors, int(KEYS[1]), out[0])
         assert_array_equal(out, encode(flat, vector, STREAMS[1:2]))
     assert_same_state(separate.state(), flat.state())
@@ -199,5 +219,10 @@ def test_arrays_of_the_wrong_size_are_refused(codec, gradients):
         codec.pack(vectors, KEYS, out[:2])
     with pytest.raises(ValueError, match="adjacent"):
         codec.pack(np.asfortranarray(vectors), KEYS, out)
+    with pytest.raises(ValueError, match="expected"):
+        tensors = [torch.zeros(size + 1) for size in codec.layout.sizes]
+        Encoder(codec, "memory", 1).encode_tensors(0, tensors, 0, out[0])
+    with pytest.raises(IndexError):
+        Encoder(codec, "memory", 2).encode(STREAMS, vectors, KEYS, out)
     with pytest.raises(IndexError):
         codec.add(vectors[0], out, np.array([3]), np.ones(1))

@@ -55,6 +55,6 @@ def test_separate_tensors_after_a_restore(codec, gradients, device):
     arrays = list(codec.layout.split(gradients(1)[0]).values())
     tensors = [torch.tensor(array, device=device) for array in arrays]
     expected, out = np.empty((2, codec.nbytes), np.uint8)
-    assert host.encode_tensors(0, [None, *arrays[1:]], 8, expected)
+    assert host.encode_tensors(0, [None, *map(torch.tensor, arrays[1:])], 8, expected)
     assert other.encode_tensors(0, [None, *tensors[1:]], 8, out)
     assert_array_equal(out, expected)
