@@ -37,11 +37,14 @@ from mpigc.randomness import random_bits
 
 Entries = tuple[np.ndarray, np.ndarray]  # ascending uint32 indices, and their values
 
+_FEW = 4
+_ABOVE_ALL = (1 << 63) - 1
+
 
 @kernel()
 def _nth_largest(values: np.ndarray, rank: int) -> tuple[int, int]:
     """Return the magnitude of that rank (from 1), and how many of its ties are within the rank."""
-    while True:  # each turn narrows the values to the bucket of a histogram that holds the rank
+    while rank > _FEW:  # each turn narrows them to a histogram's bucket that has the rank
         low = high = magnitude(values[0])
         for index in range(len(values)):
             low, high = min(low, magnitude(values[index])), max(high, magnitude(values[index]))
@@ -60,6 +63,23 @@ def _nth_largest(values: np.ndarray, rank: int) -> tuple[int, int]:
             members[np.uint64(count)] = values[index]
             count += (magnitude(values[index]) - low) >> shift == bucket
         values = members[:count]
+    bound = _ABOVE_ALL
+    while True:  # each turn passes over the largest that are left
+        top = ties = 0
+        for index in range(len(values)):
+            top = max(top, magnitude(values[index]) if magnitude(values[index]) < bound else 0)
+        for index in range(len(values)):
+            ties += magnitude(values[index]) == top
+        if rank <= ties:
+            return top, rank
+        bound, rank = top, rank - ties
+
+
+@inner
+def _sampled(sample: int, spacing: int) -> int:
+    """Return a sample's index. It is jittered, since a fixed step could stay in one column."""
+    jitter = np.int64(random_bits(np.uint64(0), np.uint64(sample)) >> np.uint64(32))
+    return sample * spacing + (jitter * spacing >> 32)
 
 
 @kernel()
@@ -67,18 +87,20 @@ def estimate_floor(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int) 
     """Return a magnitude that `wanted` entries reach, with three standard deviations to spare."""
     start = runs[0, 1]
     size = runs[-1, 1] + runs[-1, 2] - start
-    samples = int(size ** (2 / 3) / 3)
+    samples = int(size ** (2 / 3) / 3) if size > 64 else 0
     expected = samples * wanted / size
     rank = int(expected + 3 * expected**0.5 + 2)
     if 2 * rank > samples:
         return 0
     values, spacing, run = np.empty(samples, type(factor)), size // samples, 0
-    for sample in range(samples):  # jittered, since a fixed step could stay in one column
-        jitter = np.int64(random_bits(np.uint64(0), np.uint64(sample)) >> np.uint64(32))
-        index = start + sample * spacing + (jitter * spacing >> 32)
+    for sample in range(samples):
+        index = start + _sampled(sample, spacing)
         while runs[run, 0] != runs[-1, 0] and index >= runs[run + 1, 1]:
             run += 1
-        values[sample] = work_entry(terms_of(row, factor, runs[run, 0]), index)
+        terms, later = terms_of(row, factor, runs[run, 0]), start + _sampled(sample + 16, spacing)
+        prefetch(terms[0], later)
+        prefetch(terms[2], later)
+        values[sample] = work_entry(terms, index)
     return _nth_largest(values, rank)[0]
 
 

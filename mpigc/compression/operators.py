@@ -4,7 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,10 +62,6 @@ def _as_floats(array: ArrayLike) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise InputError(f"Cannot compress an array of {array.dtype}: it must hold real numbers.")
     return array.astype(np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else float)
-
-
-def _alike(array: np.ndarray, other: np.ndarray) -> bool:
-    return array.shape == other.shape and array.dtype == other.dtype
 
 
 class Sparsifier(ABC):
@@ -177,22 +173,29 @@ class ErrorFeedback:
     def __init__(self, compressor: Compressor) -> None:
         self.compressor = compressor
         self.residual: Any = None  # an array from the first call on, which later calls update
-        self._bound: np.ndarray | None = None
+        self._bound: Any = None
         self._keys = compressor.keys if isinstance(compressor, Sparsifier) else _Keys(None)
 
     def compress(self, array: ArrayLike) -> Payload:
-        array, bound = np.asarray(array), self._bound
-        if bound is not self.residual or bound is None or not _alike(array, bound):
+        if not self._is_bound(array):
             array = _as_floats(array)
-            self._bind(array)
+            if not self._is_bound(array):
+                self._bind(array)
         codec = self._codec
         key = self._keys.draw() if codec.keyed else 0
         return Payload(codec, codec.compress(array.ravel(), key, self.residual.ravel()))
 
+    def _is_bound(self, array: Any) -> TypeGuard[np.ndarray]:
+        bound = self._bound
+        return (
+            type(array) is np.ndarray
+            and bound is self.residual is not None
+            and array.dtype == bound.dtype
+            and array.shape == bound.shape
+        )
+
     def _bind(self, array: np.ndarray) -> None:
         """Start a residual, or take a copy of the one that the user has set."""
-        if self._bound is self.residual is not None and _alike(array, self.residual):
-            return
         residual = np.zeros_like(array) if self.residual is None else self.residual
         if np.shape(residual) != array.shape:
             raise InputError(

@@ -36,12 +36,13 @@ class TopKCodec(SparseCodec):
         self.quotas = quotas(layout, ratio, scope)
         entries = int(self.quotas[:, 2].sum())
         super().__init__(layout, entries, position_bytes(layout.size, entries), half)
-        one_small_tensor = len(layout.shapes) == 1 and layout.size < _SMALL
+        one_small_tensor = len(layout.shapes) == 1 and 0 < layout.size < _SMALL
         self._small_size = layout.size if one_small_tensor else None
         # A group is (first run, last run, entries to keep).
         run_spans = np.searchsorted(self.runs[:, 1], self.quotas[:, :2])
         self.groups = np.column_stack([run_spans, self.quotas[:, 2]])
         self._plan = self.runs, self.groups, self.value_bytes, self.half
+        self._table = np.vstack([self.runs, self.groups])  # each array slows a call down
 
     def select(self, flow: np.ndarray, factor: Any) -> None:
         if len(flow) < useful_threads(self.layout.size):
@@ -65,7 +66,7 @@ class TopKCodec(SparseCodec):
         """Do all for a small vector in one call, since the calls would cost more than the work."""
         if residual is not None and len(residual) == len(vector) == self._small_size:
             out = np.zeros(self.nbytes, np.uint8)
-            if _select_small(vector, residual, out, *self._plan):
+            if _select_small(vector, residual, out, self._table, self.value_bytes, self.half):
                 return out
         return super().compress(vector, key, residual)
 
@@ -115,8 +116,7 @@ def _select_small(
     vector: np.ndarray,
     residual: np.ndarray,
     out: np.ndarray,
-    runs: np.ndarray,
-    groups: np.ndarray,
+    table: np.ndarray,
     value_bytes: int,
     half: bool,
 ) -> bool:
@@ -125,5 +125,6 @@ def _select_small(
     flow[0, SOURCES], flow[0, PAYLOAD] = vector.ctypes.data, out.ctypes.data
     flow[0, BASE] = flow[0, KEPT] = residual.ctypes.data
     finite = all_finite(pointer(flow[0, SOURCES], one), 0, len(vector))
+    runs, groups = table[:-1], table[-1:]
     _select_rows(np.int64(0), np.int64(finite), flow, one, runs, groups, value_bytes, half)
     return finite
