@@ -77,8 +77,7 @@ def train(job: "mpigc.Job | dict", alone: bool = False) -> "mpigc.Run":
 def join_gloo() -> None:
     """Make the ranks a PyTorch process group too."""
     import torch.distributed
-    from mpi4py import MPI
 
-    rank, size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+    rank, size = mpigc.torch.rank(), mpigc.torch.size()
     store = f"file://{scratch()}/gloo"
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=size)

@@ -18,6 +18,8 @@ _SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^ofi,uct,openib,usnic"
 
 def tune_open_mpi() -> None:
     """Call this in a rank before MPI starts. What the user has set is left alone."""
+    # Over TCP, a message beyond this size waits for its receiver. The default is 64 KiB.
+    os.environ.setdefault("OMPI_MCA_btl_tcp_eager_limit", str(1 << 20))
     if "OMPI_COMM_WORLD_SIZE" not in os.environ:
         return
     _refuse_foreign_library()

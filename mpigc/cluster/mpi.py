@@ -65,17 +65,21 @@ class MpiWorld(World):
         self.wait([self._comm.Ibarrier()])
 
     def allreduce(self, array: np.ndarray) -> None:
-        self._transfer(array, lambda piece: self._comm.Iallreduce(MPI.IN_PLACE, piece))
+        self._transfer(array, self.start_allreduce)
 
     def broadcast(self, array: np.ndarray) -> None:
         self._transfer(array, self._comm.Ibcast)
 
-    def allgather(self, rows: np.ndarray, offsets: np.ndarray) -> None:
+    def start_allreduce(self, array: np.ndarray) -> MPI.Request:
+        return self._comm.Iallreduce(MPI.IN_PLACE, array)
+
+    def start_allgather(self, rows: np.ndarray, offsets: np.ndarray) -> MPI.Request:
         # Counting in rows keeps the counts small, however large the whole is.
         row = MPI.BYTE.Create_contiguous(rows.nbytes // len(rows)).Commit()
         layout = (offsets[1:] - offsets[:-1], offsets[:-1])
-        self.wait([self._comm.Iallgatherv(MPI.IN_PLACE, [rows, layout, row])])
-        row.Free()
+        request = self._comm.Iallgatherv(MPI.IN_PLACE, [rows, layout, row])
+        row.Free()  # MPI keeps it until the request is done
+        return request
 
     def post(self) -> Post:
         return MpiPost(self._comm, self._note_deaths)

@@ -67,6 +67,13 @@ class World:
 
     def allgather(self, rows: np.ndarray, offsets: np.ndarray) -> None:
         """Fill in a contiguous array, of which each rank has the rows that `deal` gave it."""
+        self.wait([self.start_allgather(rows, offsets)])
+
+    def start_allgather(self, rows: np.ndarray, offsets: np.ndarray) -> Any:
+        """Return a request for `wait`. All ranks start their collectives in the same order."""
+
+    def start_allreduce(self, array: np.ndarray) -> Any:
+        """Return a request for `wait`. This suits a small array."""
 
     def broadcast(self, array: np.ndarray) -> None:
         """Overwrite a contiguous array with rank 0's."""

@@ -51,7 +51,7 @@ class Exchange:
         self.codec = self._compressed = codec_for(compressor, self.layout)
         self._dense = dense_codec(self.layout)
         self.payloads = np.empty((0, 0), np.uint8)
-        self.used = np.ones(len(self.numbers), np.bool_)  # some rank had a gradient
+        self.used = [True] * len(self.numbers)  # some rank had a gradient
         make_encoder: Any = Encoder if self.on_host else partial(DeviceEncoder, device=self.device)
         self._encoder = make_encoder(self.codec, feedback, 1, momentum=momentum, masking=True)
 
@@ -64,14 +64,15 @@ class Exchange:
             self.payloads = np.empty((rows, self.codec.nbytes), np.uint8)
         gradients = [parameter.grad for parameter in self.parameters]
         sent = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
-        used = np.array([gradient is not None for gradient in gradients], np.int32)
-        if ranks.meet(ranks.Meeting.STEP, signal=not used.all()):
-            world.allreduce(used)
-        self.used = used > 0
+        self.used = [gradient is not None for gradient in gradients]
+        gathered = None if self.codec.dense else self.payloads
+        if ranks.meet(ranks.Meeting.STEP, not all(self.used), gathered):
+            users = np.array(self.used, np.int32)
+            world.allreduce(users)
+            self.used = (users > 0).tolist()
         if self.codec.dense:
             world.allreduce(self._dense_sum())
             return bool(np.isfinite(self._dense_sum()[0]))
-        world.allgather(self.payloads, np.arange(rows + 1))
         finite = bool(self.codec.finite(self.payloads).all())
         if sent and not finite:
             self._take_back(own)

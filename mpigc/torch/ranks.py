@@ -16,6 +16,8 @@ from mpigc.cluster.world import World, join
 from mpigc.errors import TrainingError
 from mpigc.models.torch_build import local_gpu
 
+_disagreements: list[str] = []
+
 
 class Meeting(Enum):
     """The things that all ranks must do together."""
@@ -38,20 +40,28 @@ def world() -> World:
     return joined
 
 
-def meet(purpose: Meeting, signal: bool = False) -> bool:
-    """Wait for all ranks, and return whether any gave a `signal`.
+def meet(purpose: Meeting, signal: bool = False, rows: np.ndarray | None = None) -> bool:
+    """Wait for all ranks, and return whether any gave a `signal`. Fill in each rank's of `rows`.
 
     Ranks that have come for different things would otherwise wait for each other for ever.
     """
+    if _disagreements:  # the rows of that meeting may still be on their way
+        raise TrainingError(_disagreements[0])
+    team = world()
     counts = np.array([*(meeting is purpose for meeting in Meeting), signal], np.int32)
-    world().allreduce(counts)
+    counting = team.start_allreduce(counts)
+    # An early rank's row crosses the link while the others are still computing.
+    gathering = [] if rows is None else [team.start_allgather(rows, np.arange(team.size + 1))]
+    team.wait([counting])
     *present, signals = counts.tolist()
-    if max(present) < size():
+    if max(present) < team.size:
         doing = [f"{n} {kind.value}" for n, kind in zip(present, Meeting, strict=True) if n]
-        raise TrainingError(
+        _disagreements.append(
             f"The ranks are out of step: {', '.join(doing)}. Every rank must take the same number "
             "of steps: mpigc.torch.shard(dataset) gives each the same number of samples."
         )
+        raise TrainingError(_disagreements[0])
+    team.wait(gathering)
     return signals > 0
 
 
