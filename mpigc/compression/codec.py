@@ -141,7 +141,7 @@ class Codec(ABC):
         return flow[flow[:, FINITE] == 1]
 
     def sent_huge(self, flow: np.ndarray) -> bool:
-        """Say whether a payload has what `mix` makes of an infinity or a NaN, or a value near it."""
+        """Say whether a payload has a value as large as `mix` makes of an infinity or a NaN."""
         return _sent_huge(flow, self.entries, self.one, self.half)
 
     def mark_nonfinite(self, out: np.ndarray, rows: np.ndarray) -> None:

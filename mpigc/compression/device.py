@@ -6,7 +6,6 @@ kernels would write.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch

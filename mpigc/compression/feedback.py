@@ -120,7 +120,9 @@ class Encoder:
             finite = codec.screen(flow, out) if codec.sent_huge(flow) else flow
         else:
             finite = codec.screen(flow, out)
-            self._select(streams if finite is flow else streams[flow[:, FINITE] == 1], finite, codec)
+            self._select(
+                streams if finite is flow else streams[flow[:, FINITE] == 1], finite, codec
+            )
         if finite is not flow and self._vectors:
             self._held[streams[flow[:, FINITE] == 0]] = False
         return finite is flow

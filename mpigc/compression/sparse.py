@@ -8,12 +8,23 @@ from typing import Any
 import numpy as np
 
 from mpigc.compression.codec import Codec
-from mpigc.compression.flow import KEPT, KEY, PAYLOAD, send_value, sent_value, terms_of, work_entry
-from mpigc.compression.machine import pointer
+from mpigc.compression.flow import (
+    KEPT,
+    KEY,
+    PAYLOAD,
+    entry_address,
+    send_value,
+    sent_value,
+    stage,
+    terms_of,
+    work_entry,
+)
+from mpigc.compression.machine import pointer, prefetch
 from mpigc.jit import kernel
 from mpigc.layout import Layout
 
 _INDICES_AT_ONCE = 1 << 15  # many small payloads share a call, and their indices stay in cache
+_LEAD = 96  # entries by which prefetching runs ahead
 
 
 class SparseCodec(Codec):
@@ -39,6 +50,16 @@ class SparseCodec(Codec):
             _scatter(
                 targets[part], payloads[part], weights[part], indices, size, self.one, self.half
             )
+
+    def add_to_tensors(
+        self, tensors: np.ndarray, payloads: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """Add finite payloads, in order, to the tensors at these addresses. Each has a weight."""
+        offsets, weights = np.array(self.layout.offsets), weights.astype(self.layout.dtype)
+        addresses = self.payload_addresses(payloads, np.arange(len(payloads)))
+        for part in self.batches(len(payloads)):
+            indices = self.locate(addresses[part])
+            _scatter_to_tensors(tensors, offsets, weights, addresses[part], indices, self.half)
 
     @property
     def share(self) -> Any:
@@ -98,10 +119,41 @@ def _scatter(
     half: bool,
 ) -> None:
     for number, weight in enumerate(weights):
-        target, payload = pointer(targets[number], like), payloads[number]
-        for entry in range(indices.shape[1] if weight else 0):
-            index = min(indices[number, entry], size - 1)  # a damaged payload stays in bounds
-            target[index] += type(like)(weight) * sent_value(payload, entry, like, half)
+        entries = 0, indices.shape[1] if weight else 0
+        target, scale = pointer(targets[number], like), type(like)(weight)
+        _add_entries(target, size, scale, payloads[number], half, indices[number], entries)
+
+
+@kernel()
+def _scatter_to_tensors(
+    tensors: np.ndarray,
+    offsets: np.ndarray,
+    weights: np.ndarray,
+    payloads: np.ndarray,
+    indices: np.ndarray,
+    half: bool,
+) -> None:
+    for number, payload in enumerate(payloads):
+        first = 0
+        for tensor, weight in enumerate(weights):
+            # Indices come tensor by tensor, which is as much order as this search needs.
+            last = np.searchsorted(indices[number], offsets[tensor + 1])
+            target = pointer(entry_address(tensors[tensor], -offsets[tensor], weight), weight)
+            stop, entries = offsets[tensor + 1], (first, last)
+            _add_entries(target, stop, weight, payload, half, indices[number], entries)
+            first = last
+
+
+@stage
+def _add_entries(
+    target: Any, stop: int, weight: Any, payload: int, half: bool, indices: Any, entries: Any
+) -> None:
+    # Nearly every entry misses the cache, so many of the misses are kept in flight.
+    first, last = np.uint64(entries[0]), np.uint64(entries[1])
+    for entry in range(first, last):
+        prefetch(target, indices[min(entry + np.uint64(_LEAD), last - np.uint64(1))])
+        index = min(indices[entry], stop - 1)  # a damaged payload stays in bounds
+        target[index] += weight * sent_value(payload, entry, weight, half)
 
 
 @kernel()

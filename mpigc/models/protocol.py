@@ -5,7 +5,7 @@ running means and variances; usually none). A model keeps no state between calls
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -55,6 +55,16 @@ class Model(Protocol):
         """Return a copy of the model's tensors by name."""
 
 
+@runtime_checkable
+class AutogradModel(Protocol):
+    """A model whose gradients arise as separate tensors, which it costs a pass to join."""
+
+    def separate_gradients(
+        self, state: Any, samples: Samples, batches: Batches, batch: int
+    ) -> tuple[list[Any], Any]:
+        """Return one batch's row of `Model.gradients`: its tensors, and the statistics."""
+
+
 def chunks(rows: np.ndarray, longest: int) -> Iterator[np.ndarray | slice]:
     """Cut `rows` into near-equal pieces. Consecutive rows become a slice, which copies nothing."""
     pieces = -(-len(rows) // longest)
@@ -65,11 +75,15 @@ def chunks(rows: np.ndarray, longest: int) -> Iterator[np.ndarray | slice]:
         yield slice(first, last + 1) if consecutive else piece
 
 
+def is_decayed(shape: tuple[int, ...]) -> bool:
+    """The l2 term applies to every tensor of two or more axes, so not to the biases."""
+    return len(shape) > 1
+
+
 def decayed_spans(parameters: Layout) -> list[slice]:
-    """Return where the l2 term applies: every tensor of two or more axes, so not the biases."""
     spans = map(slice, parameters.offsets, parameters.offsets[1:])
     shapes = parameters.shapes.values()
-    return [span for span, shape in zip(spans, shapes, strict=True) if len(shape) > 1]
+    return [span for span, shape in zip(spans, shapes, strict=True) if is_decayed(shape)]
 
 
 def l2_penalty(l2: float, parameters: Layout, states: np.ndarray) -> Any:

@@ -1,4 +1,4 @@
-"""Any `torch.nn.Module` as a Model: its parameters and gradients are views of flat vectors."""
+"""Any `torch.nn.Module` as a Model: its parameters are views of a flat vector."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mpigc.compression.tensors import as_dense
 from mpigc.data import ArraySamples, Samples
 from mpigc.job.model import TORCH_KINDS, ModelTable
 from mpigc.layout import Layout
 from mpigc.models.draws import keyed_draws
-from mpigc.models.protocol import Batches, chunks, decayed_spans, l2_penalty
+from mpigc.models.protocol import Batches, chunks, is_decayed, l2_penalty
 from mpigc.models.torch_losses import labelled, trim_padding
 from mpigc.plugins import is_reference
 
@@ -64,21 +65,43 @@ class TorchModel:
         self._modes = [(part, part.training) for part in module.modules()]
         tensors = [*trainable.values(), *running.values()]
         self._initial = torch.cat([tensor.detach().flatten() for tensor in tensors]).cpu().numpy()
-        self._parameters_at = self._gradients_at = 0
+        self._parameters_at = 0
+        module.zero_grad()
 
     def initial_state(self) -> np.ndarray:
         return self._initial.copy()
 
     def gradients(self, states: Any, samples: Samples, batches: Batches, out: Any) -> None:
         states, result = torch.as_tensor(states, device=self.device), torch.as_tensor(out)
-        staged = self.device is not None and isinstance(out, np.ndarray)
         for batch in range(len(out)):
-            row = states.new_empty(self.size) if staged else result[batch]
-            with self._draws(samples, int(batches.keys[batch])), torch.enable_grad():
-                state = states[batch] if states.ndim == 2 else states
-                self._gradient(state, samples, batches.rows_of(batch), row)
-            if staged:
-                result[batch].copy_(row)
+            state = states[batch] if states.ndim == 2 else states
+            tensors, statistics = self.separate_gradients(state, samples, batches, batch)
+            pieces = result[batch].split_with_sizes([*self.parameters.sizes, len(statistics)])
+            for piece, tensor in zip(pieces, [*tensors, statistics], strict=True):
+                piece.zero_() if tensor is None else piece.copy_(tensor.view(-1))
+
+    def separate_gradients(
+        self, state: Any, samples: Samples, batches: Batches, batch: int
+    ) -> tuple[list[Tensor | None], Tensor]:
+        """Return a batch's gradients as autograd left them, None if unused, and its statistics."""
+        state, rows = torch.as_tensor(state, device=self.device), batches.rows_of(batch)
+        self._load(state)
+        count = 1
+        with self._draws(samples, int(batches.keys[batch])), torch.enable_grad():
+            if len(rows) <= self._chunk_rows:
+                self.loss(*self._forward(samples, *chunks(rows, len(rows)))).backward()
+            else:
+                count = self._accumulate(samples, rows)
+        tensors = as_dense([parameter.grad for parameter in self._trainable], self.parameters)
+        for number, (parameter, tensor) in enumerate(zip(self._trainable, tensors, strict=True)):
+            parameter.grad = None
+            if tensor is not None and count > 1:
+                tensor /= count
+            if self.table.l2 and is_decayed(parameter.shape):
+                tensor = torch.zeros_like(parameter) if tensor is None else tensor
+                tensors[number] = tensor.add_(parameter.detach(), alpha=self.table.l2)
+        running = [getattr(*buffer).detach().flatten() for buffer in self._running]
+        return tensors, torch.cat(running) if running else state[:0]
 
     def evaluate(self, states: Any, samples: Samples) -> np.ndarray:
         if states.ndim == 2:
@@ -116,24 +139,6 @@ class TorchModel:
         only_torch = isinstance(samples, ArraySamples) and not own_code
         return keyed_draws(key, self.device, only_torch=only_torch)
 
-    def _gradient(self, state: Tensor, samples: Samples, rows: np.ndarray, out: Tensor) -> None:
-        self._load(state)
-        gradient = out[: self.parameters.size].zero_()
-        if gradient.data_ptr() != self._gradients_at:
-            self._gradients_at = gradient.data_ptr()
-            for parameter, view in self._views(gradient):
-                parameter.grad = view
-        if len(rows) <= self._chunk_rows:
-            self.loss(*self._forward(samples, *chunks(rows, len(rows)))).backward()
-        else:
-            gradient /= max(1, self._accumulate(samples, rows))
-        if self.table.l2:
-            for span in decayed_spans(self.parameters):
-                gradient[span].add_(state[span], alpha=self.table.l2)
-        if self._running:
-            updated = [getattr(*buffer).detach().flatten() for buffer in self._running]
-            torch.cat(updated, out=out[self.parameters.size :])
-
     def _accumulate(self, samples: Samples, rows: np.ndarray) -> int:
         """Add the gradient of the summed loss, and return the count of samples or tokens."""
         count = 0
@@ -147,7 +152,8 @@ class TorchModel:
         # The views keep their memory alive, so an equal address means the same vector.
         if state.data_ptr() != self._parameters_at:
             self._parameters_at = state.data_ptr()
-            for parameter, view in self._views(state[: self.parameters.size]):
+            views = self.parameters.split(state).values()
+            for parameter, view in zip(self._trainable, views, strict=True):
                 parameter.data = view
         if self._running:
             copies = self.statistics.split(state[self.parameters.size :].clone())
@@ -155,10 +161,6 @@ class TorchModel:
                 getattr(owner, name).data = values
         for owner, name, first in self._counters:
             getattr(owner, name).copy_(first)
-
-    def _views(self, vector: Tensor) -> list[tuple[nn.Parameter, Tensor]]:
-        pieces = vector.split_with_sizes([parameter.numel() for parameter in self._trainable])
-        return [(p, piece.view_as(p)) for p, piece in zip(self._trainable, pieces, strict=True)]
 
     def _forward(self, samples: Samples, rows: np.ndarray | slice) -> tuple[Tensor, Tensor]:
         features, targets = samples.batch(rows)

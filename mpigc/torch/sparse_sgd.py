@@ -4,8 +4,6 @@ import numpy as np
 import torch
 
 from mpigc.compression import SparseCodec
-from mpigc.compression.machine import pointer
-from mpigc.jit import kernel
 from mpigc.torch import ranks
 from mpigc.torch.exchange import Exchange
 
@@ -26,7 +24,7 @@ def step_sparsely(optimizer: torch.optim.Optimizer, exchange: Exchange) -> None:
     codec, parameters = exchange.codec, exchange.parameters
     assert isinstance(codec, SparseCodec)
     group_of = [group for group in optimizer.param_groups for _ in group["params"]]
-    factors = np.empty(len(parameters), exchange.layout.dtype)
+    factors = np.empty(len(parameters))
     for index, (number, parameter) in enumerate(zip(exchange.numbers, parameters, strict=True)):
         group = group_of[number]
         rate = float(group["lr"])
@@ -35,28 +33,4 @@ def step_sparsely(optimizer: torch.optim.Optimizer, exchange: Exchange) -> None:
             parameter.detach().mul_(1 - rate * group["weight_decay"])
         torch.autograd.graph.increment_version(parameter)
     addresses = np.array([parameter.data_ptr() for parameter in parameters])
-    offsets = np.array(exchange.layout.offsets)
-    for payload in exchange.payloads:
-        _add_entries(addresses, offsets, factors, *codec.unpack(payload))
-
-
-@kernel()
-def _add_entries(
-    addresses: np.ndarray,
-    offsets: np.ndarray,
-    factors: np.ndarray,
-    indices: np.ndarray,
-    values: np.ndarray,
-) -> None:
-    """Add to separate tensors, given flat indices. `indices` and `values` are used up."""
-    tensor = 0
-    for entry, index in enumerate(indices):
-        while index >= offsets[tensor + 1]:
-            tensor += 1
-        while index < offsets[tensor]:
-            tensor -= 1
-        indices[entry] = addresses[tensor] + (index - offsets[tensor]) * values.itemsize
-        values[entry] *= factors[tensor]
-    # Nearly every entry misses the cache. A loop this short keeps many of the misses in flight.
-    for entry, value in enumerate(values):
-        pointer(indices[entry], value)[0] += value
+    codec.add_to_tensors(addresses, exchange.payloads, factors)

@@ -25,7 +25,7 @@ class HostBackend:
         return array
 
     def to_host(self, array: Any) -> np.ndarray:
-        return array
+        return np.asarray(array)
 
     def encoder(self, codec: Codec, feedback: str, streams: int, **options: Any) -> Any:
         return Encoder(codec, feedback, streams, **options)

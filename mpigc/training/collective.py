@@ -8,6 +8,7 @@ import numpy as np
 from mpigc.cluster.world import World, deal
 from mpigc.data import Dataset
 from mpigc.errors import InputError
+from mpigc.models.protocol import AutogradModel
 from mpigc.training import evaluation
 from mpigc.training.backend import backend_for
 from mpigc.training.costs import compute_seconds, simulated_phases
@@ -41,9 +42,12 @@ class CollectiveMode(Mode):
         formats = ReplyFormats(job, model)
         kind = SparseExchange if job.compressed else DenseExchange
         self._exchange: Exchange = kind(problem, world, self.workers, formats)
+        # Gradients are compressed where autograd leaves them, a worker at a time.
+        self._in_place = isinstance(model, AutogradModel) and job.optimizer.local_steps == 1
+        group = 1 if self._in_place and job.compressed else formats.most_rows
         slots = np.arange(len(self.workers))
-        self._groups = [slots[first:][: formats.most_rows] for first in slots[:: formats.most_rows]]
-        self._updates = self._backend.empty(min(formats.most_rows, len(slots)))
+        self._groups = [slots[first:][:group] for first in slots[::group]]
+        self._updates = self._backend.empty(min(group, len(slots)))
 
     def run_round(self, round: int) -> Row:
         exchange, delays = self._exchange, self._delays.draw(round)
@@ -70,12 +74,18 @@ class CollectiveMode(Mode):
     def _contribute(self, round: int) -> tuple[float, float]:
         """Hand this rank's updates to the exchange. Return the seconds to compute and to pack."""
         computing, started = 0.0, time.perf_counter()
-        state = self._backend.from_host(self._global.state)
+        exchange, state = self._exchange, self._backend.from_host(self._global.state)
         for slots in self._groups:
-            before, updates = time.perf_counter(), self._updates[: len(slots)]
-            self._shard.updates(round, slots, state, updates)
-            computing += time.perf_counter() - before
-            self._exchange.put(round, slots, updates)
+            before = time.perf_counter()
+            if self._in_place and isinstance(exchange, SparseExchange):
+                gradient = self._shard.separate_gradients(round, slots, state)
+                computing += time.perf_counter() - before
+                exchange.put_tensors(round, slots, *gradient)
+            else:
+                updates = self._updates[: len(slots)]
+                self._shard.updates(round, slots, state, updates)
+                computing += time.perf_counter() - before
+                exchange.put(round, slots, updates)
         return computing, time.perf_counter() - started - computing
 
     def rehearse(self) -> None:

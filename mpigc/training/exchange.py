@@ -9,7 +9,7 @@ import numpy as np
 from mpigc.cluster.world import World, deal
 from mpigc.models.kernels import add_scaled
 from mpigc.training.backend import backend_for
-from mpigc.training.messages import CompressionKeys, ReplyFormats
+from mpigc.training.messages import CompressionKeys, ReplyFormat, ReplyFormats
 from mpigc.training.mode import PER_WORKER, Arrays, Row, prefixed, under
 from mpigc.training.problem import Problem
 from mpigc.training.update import momentum_options
@@ -108,7 +108,11 @@ class SparseExchange(Exchange):
         self._offsets = deal(job.workers, world.size)
         self._keys = CompressionKeys(job)
         self._encoder = self._backend.encoder(
-            formats.usual.codec, job.feedback, len(workers), expendable=True, **momentum_options(job)
+            formats.usual.codec,
+            job.feedback,
+            len(workers),
+            expendable=True,
+            **momentum_options(job),
         )
         self._rows = np.zeros((job.workers, formats.usual.nbytes), np.uint8)
         self._everyone = np.arange(job.workers)
@@ -120,20 +124,17 @@ class SparseExchange(Exchange):
 
     def put(self, round: int, slots: np.ndarray, updates: Any) -> None:
         format, workers = self._formats.of(round), slots + self._workers.start
-        warming_up = format is not self._formats.usual
-        if warming_up:
-            rows = np.empty((len(slots), format.nbytes), np.uint8)
-        else:
-            rows = self._rows[workers[0] : workers[-1] + 1]
-        keys, payloads = self._keys.of(round, workers), format.payloads(rows)
-        self._encoder.encode(slots, updates[:, : self._split], keys, payloads, codec=format.codec)
-        if self._model.statistics.size:
-            format.statistics(rows)[:] = self._backend.to_host(updates[:, self._split :])
-        if warming_up:
-            total = self._dense_total(start=slots[0] == 0)
-            shares = self._shares[workers]
-            format.codec.add(total[: self._split], payloads, np.arange(len(slots)), shares)
-            total[self._split :] += shares @ format.statistics(rows)
+        rows, keys = self._rows_for(format, workers), self._keys.of(round, workers)
+        vectors, payloads = updates[:, : self._split], format.payloads(rows)
+        self._encoder.encode(slots, vectors, keys, payloads, format.codec)
+        self._complete(format, workers, rows, updates[:, self._split :])
+
+    def put_tensors(self, round: int, slots: np.ndarray, tensors: list, statistics: Any) -> None:
+        """Do as `put` for a single slot, whose gradient is in separate tensors."""
+        format, workers = self._formats.of(round), slots + self._workers.start
+        rows, key = self._rows_for(format, workers), int(self._keys.of(round, workers)[0])
+        self._encoder.encode_tensors(slots[0], tensors, key, format.payloads(rows)[0], format.codec)
+        self._complete(format, workers, rows, statistics)
 
     def share(self, round: int) -> bool:
         format = self._formats.of(round)
@@ -174,6 +175,22 @@ class SparseExchange(Exchange):
         self._encoder.restore(under(PER_WORKER, arrays))
         if self._estimate is not None:
             self._estimate[:] = arrays["mean_estimate"]
+
+    def _rows_for(self, format: ReplyFormat, workers: np.ndarray) -> np.ndarray:
+        if format is self._formats.usual:
+            return self._rows[workers[0] : workers[-1] + 1]
+        return np.empty((len(workers), format.nbytes), np.uint8)
+
+    def _complete(
+        self, format: ReplyFormat, workers: np.ndarray, rows: np.ndarray, statistics: Any
+    ) -> None:
+        if self._model.statistics.size:
+            format.statistics(rows)[:] = self._backend.to_host(statistics)
+        if format is not self._formats.usual:
+            total = self._dense_total(start=workers[0] == self._workers.start)
+            shares, payloads = self._shares[workers], format.payloads(rows)
+            format.codec.add(total[: self._split], payloads, np.arange(len(workers)), shares)
+            total[self._split :] += shares @ format.statistics(rows)
 
     def _dense_total(self, start: bool) -> np.ndarray:
         if start or self._warm_up_total is None:

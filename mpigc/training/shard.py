@@ -1,11 +1,12 @@
 """The blocks that one rank holds, and what it computes from them."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mpigc.data import Dataset, Samples
+from mpigc.models.protocol import AutogradModel
 from mpigc.training.backend import backend_for
 from mpigc.training.batches import Sampler
 from mpigc.training.optimizers import Optimizer, learning_rate
@@ -39,6 +40,11 @@ class Shard:
     def gradients(self, step: int, slots: np.ndarray, states: Any, out: Any) -> None:
         """Write each slot's gradient on its batch number `step`, then its new statistics."""
         self._model.gradients(states, self.samples, self._sampler.draw(step, slots), out)
+
+    def separate_gradients(self, step: int, slots: np.ndarray, state: Any) -> tuple[list[Any], Any]:
+        """Return the gradient of a single slot as an `AutogradModel` has it."""
+        model = cast(AutogradModel, self._model)
+        return model.separate_gradients(state, self.samples, self._sampler.draw(step, slots), 0)
 
     def updates(self, round: int, slots: np.ndarray, state: Any, out: Any) -> None:
         """Write each slot's update, then its new statistics.

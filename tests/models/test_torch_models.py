@@ -75,13 +75,12 @@ def test_an_awkward_module_gets_the_gradients_and_statistics_of_plain_pytorch():
     assert np.array_equal(samples.features, features)
 
 
-def test_parameters_and_gradients_are_the_numpy_arrays_own_memory():
+def test_parameters_are_the_numpy_arrays_own_memory():
     model = build(USER + "Awkward")
     state = model.initial_state()
-    out = gradients(model, state, random_samples(), np.arange(6))
+    gradients(model, state, random_samples(), np.arange(6))
     weight = model.module.first.weight
     assert np.shares_memory(weight.detach().numpy(), state)
-    assert np.shares_memory(weight.grad.numpy(), out)
 
 
 @pytest.mark.parametrize("kind, options", [("Awkward", {"dropout": 0.5}), ("Noisy", {})])

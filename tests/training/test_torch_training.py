@@ -63,3 +63,11 @@ def test_the_device_path_equals_the_host_path(
     on_host = train(network, changes)
     monkeypatch.setattr("mpigc.models.torch_build.local_gpu", lambda rank: torch.device("cpu"))
     assert_same_model(train(network, changes, {"model.device": "cuda"}), on_host, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["maxpool", "topk"])
+def test_separate_tensors_train_as_the_flat_vector(train, network, assert_same_model, kind):
+    """Collective mode compresses autograd's tensors, and a server's workers a copy of them."""
+    changes = {"compression": {"kind": kind, "warmup_rounds": 2}, "model.l2": 0.1}
+    collective = train(network, changes, {"mode": "collective"})
+    assert_same_model(collective, train(network, changes), 1e-9)
