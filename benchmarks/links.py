@@ -122,7 +122,7 @@ def collective_job(name: str, compressed: bool, rate: float, **more: object) -> 
     }
 
 
-def step_seconds(names: list[str], compressed: bool, turns: int = 5) -> dict[str, float]:
+def step_seconds(names: list[str], compressed: bool, turns: int = 9) -> dict[str, float]:
     def contender(name: str) -> Callable[[], float]:
         if name == NUMPY_ALONE:
             job = collective_job(name, False, 0.1, rounds=45, eval_every=45) | {"workers": 1}
@@ -136,9 +136,11 @@ def step_seconds(names: list[str], compressed: bool, turns: int = 5) -> dict[str
         torch.distributed.broadcast(agreed, 0)
         return lambda: loop.train(3) and loop.train(int(agreed)) / int(agreed)
 
-    contenders = {name: contender(name) for name in names}
-    times = [[turn() for turn in contenders.values()] for _ in range(turns)]
-    return dict(zip(names, map(statistics.median, zip(*times, strict=True)), strict=True))
+    contenders = [contender(name) for name in names]
+    times = torch.tensor([[turn() for turn in contenders] for _ in range(turns)])
+    # Two ranks are done when the slower is, whether or not they communicate.
+    torch.distributed.all_reduce(times, torch.distributed.ReduceOp.MAX)
+    return dict(zip(names, times.median(0).values.tolist(), strict=True))
 
 
 def to_target(name: str, rate: float, seed: int, most_steps: int) -> tuple[float, float]:
@@ -175,7 +177,7 @@ def on_ranks(task: str, name: str = "") -> object:
     if task == "compressed":
         return step_seconds([ALONE, NUMPY_ALONE, *PEERS, *OURS], compressed=True)
     if task == "dense":
-        return step_seconds([ALONE, PEERS[0], *OURS], compressed=False)
+        return step_seconds([ALONE, NUMPY_ALONE, PEERS[0], *OURS], compressed=False)
     if task == "tune":
         return tune(name)
     seeds = SEEDS[:1] if name in PEERS and name != PEERS[2] else SEEDS  # one for the slow peers
@@ -193,11 +195,12 @@ def show_steps() -> None:
     ):
         seconds = measure(link, task)
         fastest = min(seconds[name] for name in PEERS if name in seconds)
+        alone = {name: seconds[NUMPY_ALONE if "NumPy" in name else ALONE] for name in seconds}
         print_table(
             title,
             ("", "ms", "× faster than the best DDP", "× faster than dense", "× no communication"),
             (
-                (name, 1e3 * s, fastest / s, seconds[PEERS[0]] / s, s / seconds[ALONE])
+                (name, 1e3 * s, fastest / s, seconds[PEERS[0]] / s, s / alone[name])
                 for name, s in seconds.items()
             ),
         )
