@@ -41,13 +41,13 @@ def watch_polls() -> list[list[float]]:
     samples: list[list[float]] = []
     poll, process, due = MpiPost.poll, psutil.Process(), 0.0
 
-    def watched(post: MpiPost) -> bool:
+    def watched(post: MpiPost, idle: bool = False) -> bool:
         nonlocal due
         if time.monotonic() > due:
             samples.append([0, process.memory_info().rss / 2**20])
             due = time.monotonic() + 0.1
         samples[-1][0] = max(samples[-1][0], post.open_requests())
-        return poll(post)
+        return poll(post, idle)
 
     MpiPost.poll = watched
     return samples

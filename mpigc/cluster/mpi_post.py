@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
+_IDLE_TESTS = 8
 
-class _Errand(NamedTuple):
-    rank: int
-    incoming: bool
-    callback: Callable[[], None] | None
+_Callback = Callable[[], None] | None
 
 
 class MpiPost:
@@ -23,35 +20,45 @@ class MpiPost:
         self._comm = comm
         self._note_deaths = note_deaths
         self._requests: list[MPI.Request] = []
-        self._errands: list[_Errand] = []
+        self._errands: list[tuple[_Callback, int, bool]] = []  # with the rank, and if incoming
         self._orphans: list[MPI.Request] = []  # to and from the dead
 
-    def send(
-        self, buffer: np.ndarray, rank: int, tag: int, taken: Callable[[], None] | None = None
-    ) -> None:
-        # A synchronous send completes only once it is matched, which is the acknowledgement.
-        start = self._comm.Issend if taken else self._comm.Isend
-        self._start(start, buffer, tag, _Errand(rank, False, taken))
+    def send(self, buffer: np.ndarray, rank: int, tag: int, taken: _Callback = None) -> None:
+        try:
+            # A synchronous send completes only once it is matched, which is the acknowledgement.
+            request = (self._comm.Issend if taken else self._comm.Isend)(buffer, rank, tag)
+        except MPI.Exception as error:
+            return self._require_death(rank, error)
+        self._requests.append(request)
+        self._errands.append((taken, rank, False))
 
     def receive(
         self, buffer: np.ndarray, rank: int, tag: int, arrived: Callable[[np.ndarray], None]
     ) -> None:
-        self._start(self._comm.Irecv, buffer, tag, _Errand(rank, True, partial(arrived, buffer)))
-
-    def poll(self) -> bool:
         try:
-            # Open MPI reports what one call has moved along only at the next.
-            completed = MPI.Request.Testsome(self._requests) or MPI.Request.Testsome(self._requests)
+            self._requests.append(self._comm.Irecv(buffer, rank, tag))
+        except MPI.Exception as error:
+            return self._require_death(rank, error)
+        self._errands.append((partial(arrived, buffer), rank, True))
+
+    def poll(self, idle: bool = False) -> bool:
+        requests, errands = self._requests, self._errands
+        try:
+            # Open MPI reports what one test has moved along only at the next. Where ranks share
+            # cores each vain test yields, so a rank that paused after it would miss a turn.
+            for _ in range(_IDLE_TESTS if idle else 2):
+                if completed := MPI.Request.Testsome(requests):
+                    break
         except MPI.Exception as error:
             self._forget(self._note_deaths(error))
-            completed = [index for index, request in enumerate(self._requests) if not request]
+            completed = [index for index, request in enumerate(requests) if not request]
         if not completed:
             return False
-        completed.sort()
-        callbacks = [self._errands[index].callback for index in completed]
-        for index in reversed(completed):
-            del self._requests[index], self._errands[index]
-        for callback in callbacks:
+        callbacks = []
+        for index in sorted(completed, reverse=True):
+            del requests[index]
+            callbacks.append(errands.pop(index)[0])
+        for callback in reversed(callbacks):
             if callback:
                 callback()
         return True
@@ -60,23 +67,17 @@ class MpiPost:
         return len(self._requests)
 
     def cancel_receives(self) -> None:
-        for index, errand in enumerate(self._errands):
-            if errand.incoming:
+        for index, (_, rank, incoming) in enumerate(self._errands):
+            if incoming:
                 self._requests[index].Cancel()
-                self._errands[index] = errand._replace(callback=None)
+                self._errands[index] = None, rank, incoming
 
-    def _start(
-        self, start: Callable[..., MPI.Request], buffer: np.ndarray, tag: int, errand: _Errand
-    ) -> None:
-        try:
-            self._requests.append(start(buffer, errand.rank, tag))
-            self._errands.append(errand)
-        except MPI.Exception as error:
-            if errand.rank not in self._note_deaths(error):
-                raise
+    def _require_death(self, rank: int, error: MPI.Exception) -> None:
+        if rank not in self._note_deaths(error):
+            raise error
 
     def _forget(self, dead: set[int]) -> None:
         for index in reversed(range(len(self._errands))):
-            if self._errands[index].rank in dead:
+            if self._errands[index][1] in dead:
                 self._orphans.append(self._requests.pop(index))
                 del self._errands[index]

@@ -18,8 +18,11 @@ class Post(Protocol):
     ) -> None:
         """Await one message that fits in `buffer`. `arrived` gets an array that begins with it."""
 
-    def poll(self) -> bool:
-        """Run the callbacks that are due. Return whether anything completed."""
+    def poll(self, idle: bool = False) -> bool:
+        """Run the callbacks that are due. Return whether anything completed.
+
+        An `idle` caller, who has nothing else to do, may be kept for some microseconds.
+        """
 
     def open_requests(self) -> int: ...
 
@@ -43,7 +46,7 @@ class LoopbackPost:
     ) -> None:
         self._receives[tag].append(arrived)
 
-    def poll(self) -> bool:
+    def poll(self, idle: bool = False) -> bool:
         for tag, sends in self._sends.items():
             if sends and self._receives[tag]:
                 buffer, taken = sends.popleft()

@@ -14,15 +14,16 @@ class Backoff:
 
     def __init__(self, spin_seconds: float = _SPIN_SECONDS) -> None:
         self._spin_seconds = spin_seconds
-        self._started = time.perf_counter()
+        self.restart()
 
     def restart(self) -> None:
-        self._started = time.perf_counter()
+        self._started, self.spinning = time.perf_counter(), True
 
     def pause(self, at_most: float = math.inf) -> float:
         """Give up the CPU for a moment. Return the seconds waited before this pause."""
         waited = time.perf_counter() - self._started
-        if waited < self._spin_seconds or at_most <= 0:
+        self.spinning = waited < self._spin_seconds
+        if self.spinning or at_most <= 0:
             os.sched_yield()
         else:
             time.sleep(min(waited / 8, 1e-3 + waited / 500, _LONGEST_SLEEP, at_most))

@@ -22,6 +22,7 @@ from mpigc.compression.flow import (
     cut_into_runs,
     entry_address,
     find_nonfinite,
+    inner,
     keep_all,
     mix_run,
     row_addresses,
@@ -40,6 +41,7 @@ _NAN_BYTE = 0xFF  # a float of any width that is made of these is a NaN
 _HUGE = 3e38  # just below the largest bfloat16
 
 
+@inner
 def padded(nbytes: int) -> int:
     return -(-nbytes // 8) * 8
 

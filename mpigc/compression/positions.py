@@ -26,9 +26,11 @@ def _format(size: int, count: int) -> tuple[int, int, int, int]:
     return low_bits, 1, low_words, high_words
 
 
+@inner
 def position_bytes(size: int, count: int) -> int:
     """Return the bytes that list `count` indices below `size`."""
-    return 8 * sum(_format(size, count)[2:]) if count else 0
+    _, _, low_words, high_words = _format(size, count)
+    return 8 * (low_words + high_words) if count else 0
 
 
 @kernel()

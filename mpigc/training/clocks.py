@@ -9,6 +9,7 @@ import numpy as np
 
 from mpigc.coding import Decoder
 from mpigc.errors import TrainingError
+from mpigc.jit import kernel
 from mpigc.training.closing import ClosedBy, ClosingRule
 from mpigc.training.costs import compute_seconds, simulated_phases
 from mpigc.training.crew import Crew
@@ -30,6 +31,9 @@ class Clock(ABC):
         quorum = self._job.server.replies_needed(self._job.workers)
         self.rule = ClosingRule(decoder.exact_test(), quorum)
         self.deadline = build_deadline(self._job)
+
+    def rehearse(self) -> None:
+        self.rule.add(self._crew.take_arrivals(), 1)
 
     @abstractmethod
     def collect(self, round: int) -> Row:
@@ -74,12 +78,19 @@ class RealClock(Clock):
     ) -> None:
         super().__init__(problem, crew, decoder, delays)
         self._stop_requested = stop_requested
+        self._some_never_reply = delays.share_beyond(math.inf) > 0
+        self._no_latencies = np.full(self._job.workers, math.nan)
+
+    def rehearse(self) -> None:
+        super().rehearse()
+        living = self._crew.living
+        _note_arrivals(self._crew.take_arrivals(), 0.0, self._no_latencies, living, living)
 
     def collect(self, round: int) -> Row:
         crew, timeout = self._crew, self.deadline.seconds
-        latency = np.full(self._job.workers, math.nan)
-        # Without a timeout, a worker that is set never to reply cannot be waited for.
-        awaited = crew.living.copy() if timeout < math.inf else self._delays.draw(round) < math.inf
+        latency, awaited = self._no_latencies.copy(), crew.living.copy()
+        if self._some_never_reply and timeout == math.inf:  # they cannot be waited for
+            awaited &= self._delays.draw(round) < math.inf
         closing: tuple[int, ClosedBy] | None = None
         deaths = -1
 
@@ -87,9 +98,9 @@ class RealClock(Clock):
             nonlocal closing, deaths
             workers = crew.take_arrivals()
             if len(workers) or deaths != crew.deaths:
-                deaths = crew.deaths
-                latency[workers], awaited[workers] = time.perf_counter() - started, False
-                closing = self.rule.add(workers, int(np.count_nonzero(awaited & crew.living)))
+                deaths, seconds = crew.deaths, time.perf_counter() - started
+                left = _note_arrivals(workers, seconds, latency, awaited, crew.living)
+                closing = self.rule.add(workers, left)
             if closing is None and self._stop_requested():
                 raise Interrupted
             return closing is not None
@@ -104,6 +115,23 @@ class RealClock(Clock):
         return self._close(latency, time.perf_counter() - started, closed_by) | vars(
             crew.take_traffic()
         )
+
+
+@kernel()
+def _note_arrivals(
+    workers: np.ndarray,
+    seconds: float,
+    latency: np.ndarray,
+    awaited: np.ndarray,
+    living: np.ndarray,
+) -> int:
+    """Return how many workers may still reply."""
+    for worker in workers:
+        latency[worker], awaited[worker] = seconds, False
+    left = 0
+    for worker in range(len(awaited)):
+        left += awaited[worker] & living[worker]
+    return left
 
 
 class VirtualClock(Clock):

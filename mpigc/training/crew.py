@@ -15,13 +15,14 @@ from mpigc.cluster.world import Stalled, World
 from mpigc.compression import ChangeLog
 from mpigc.training.host import Host
 from mpigc.training.messages import (
+    STAMP,
     Command,
-    Order,
     ReplyFormats,
-    Stamp,
     Tag,
     bitmap_window,
+    file_bundle,
     order_overhead,
+    pack_order,
 )
 from mpigc.training.mode import Event, Outcome
 from mpigc.training.placement import Placement
@@ -29,6 +30,7 @@ from mpigc.training.problem import Problem
 
 _NOTHING = np.empty(0, np.uint8)
 _LEAST_PATIENCE = 10.0
+_FAR_DEADLINE = 0.5  # seconds; a nearer one is watched between any two tests for messages
 
 
 @dataclass(slots=True, eq=False)
@@ -76,7 +78,9 @@ class Crew:
         self._traffic = Traffic()
         self.inbox = np.empty((workers, self.formats.widest), np.uint8)
         self.finite = True
-        self._arrivals: list[np.ndarray] = []
+        self._arrivals = np.empty(workers, np.int64)  # this round's, in order
+        self._arrived = self._taken = 0
+        self._attended_at = 0.0
         self._accepting = False
         self._slowest_reply = 0.0
 
@@ -88,7 +92,9 @@ class Crew:
         self._packed: dict[tuple[int, bool, range], np.ndarray] = {}
         for link in self.links:
             rows = min(len(link.workers), self.formats.most_rows)
-            self._await_reply(link, np.empty(rows * self.formats.widest, np.uint8))
+            # A rank with a single worker sends straight to its row of the inbox.
+            own = self.inbox[link.workers.start : link.workers.stop]
+            self._await_reply(link, own if len(own) == 1 else np.empty_like(own[:rows]))
 
     @property
     def patience(self) -> float:
@@ -98,13 +104,20 @@ class Crew:
     def is_alive(self, link: Link) -> bool:
         return link.rank not in self._world.dead
 
+    def rehearse(self) -> None:
+        self._pack_newest(0, False, range(0))
+        file_bundle(self.inbox, 0, 0, self.inbox, self._arrivals, 0)
+
     # A round.
 
     def open_round(self, round: int, state: np.ndarray) -> None:
         self.round, self.finite = round, True
         self._previous_version, self._version = self._version, round + 1
         self.sent.update(state, self._version)
-        self._attend()
+        if (now := time.perf_counter()) - self._attended_at > QUIET_SECONDS:
+            self._attended_at = now
+            self._world.attend()
+        self._bury_the_dead()
 
     def order_bytes(self) -> int:
         """Return the size of this round's order to a rank that has missed none."""
@@ -119,8 +132,8 @@ class Crew:
 
     def take_arrivals(self) -> np.ndarray:
         """Return the workers whose replies have reached the inbox since the last call."""
-        arrivals, self._arrivals = self._arrivals, []
-        return np.concatenate(arrivals or [_NOTHING], dtype=np.int64)
+        first, self._taken = self._taken, self._arrived
+        return self._arrivals[first : self._arrived]
 
     def take_traffic(self) -> Traffic:
         """Return what has moved since the last call, late replies between rounds included."""
@@ -128,7 +141,7 @@ class Crew:
         return traffic
 
     def close_round(self, responded: np.ndarray) -> None:
-        self._accepting, self._arrivals = False, []
+        self._accepting, self._arrived, self._taken = False, 0, 0
         self._used_version[: len(responded)][responded] = self._version
         for link in self.links:
             link.outdated = False  # a rank that has not been sent this round skips it
@@ -146,19 +159,19 @@ class Crew:
 
     def wait(self, done: Callable[[], object], seconds: float = math.inf) -> bool:
         """Handle messages until `done()`, or for `seconds`. Return whether it was done."""
-        backoff, until = Backoff(), time.perf_counter() + seconds
-        while True:
-            while self.post.poll():
+        backoff, until, left = Backoff(), time.perf_counter() + seconds, seconds
+        self._bury_the_dead()
+        while not done():
+            if self.post.poll(backoff.spinning and left > _FAR_DEADLINE):
                 backoff.restart()
-            self._bury_the_dead()
-            if done():
-                return True
-            left = until - time.perf_counter()
-            if left <= 0:
+            elif (left := until - time.perf_counter()) <= 0:
                 return False
-            idle_seconds = self._host.work() if self._host else math.inf
-            if idle_seconds and backoff.pause(min(left, idle_seconds)) > QUIET_SECONDS:
-                self._world.attend()
+            else:
+                idle_seconds = self._host.work() if self._host else math.inf
+                if idle_seconds and backoff.pause(min(left, idle_seconds)) > QUIET_SECONDS:
+                    self._world.attend()
+            self._bury_the_dead()
+        return True
 
     def stalled(self, awaited: np.ndarray) -> Stalled:
         """Return the error for a wait on these workers that has not ended."""
@@ -173,17 +186,13 @@ class Crew:
         for link in self._everyone:
             leave = partial(lambda link, _: staying.remove(link), link)
             self.post.receive(_NOTHING, link.rank, Tag.FAREWELL, leave)
-        self.command(Command.STOP, body=np.frombuffer(json.dumps(outcome).encode(), np.uint8))
+        self.command(Command.STOP, body=np.array(bytearray(json.dumps(outcome).encode())))
         if self.wait(lambda: not any(map(self.is_alive, staying)), self.patience):
             self.post.cancel_receives()
             self.wait(lambda: not self.post.open_requests(), self.patience)
         else:
             frozen = [link.rank for link in staying if self.is_alive(link)]
             self._world.abandon(frozen, outcome.exit_status)
-
-    def _attend(self) -> None:
-        self._world.attend()
-        self._bury_the_dead()
 
     def _bury_the_dead(self) -> None:
         if len(self._world.dead) == self.deaths:
@@ -218,10 +227,10 @@ class Crew:
 
     def _pack_newest(self, version: int, save: bool, window: range) -> np.ndarray:
         command, number, body = self._newest
-        used = np.packbits(self._used_version[window.start : window.stop] == version)
-        wanted = np.packbits(self._wanted[window.start : window.stop])
+        used = self._used_version[window.start : window.stop] == version
+        wanted = self._wanted[window.start : window.stop]
         body = self._patch(version) if command == Command.TRAIN else body
-        return Order(command, number, save, used, wanted, body).pack()
+        return pack_order((int(command), int(number), int(save)), used, wanted, body)
 
     def _acknowledged(self, link: Link) -> None:
         link.unacknowledged = False
@@ -232,19 +241,16 @@ class Crew:
         self.post.receive(buffer, link.rank, Tag.REPLY, partial(self._file_reply, link, buffer))
 
     def _file_reply(self, link: Link, buffer: np.ndarray, bundle: np.ndarray) -> None:
-        stamp, traffic = Stamp.read(bundle), self._traffic
-        format = self.formats.of(stamp.round)
-        nbytes = stamp.rows * format.nbytes
-        traffic.bytes_up += nbytes
-        traffic.bytes_mpi += nbytes if link.rank else 0
-        self._slowest_reply = max(self._slowest_reply, stamp.compute_seconds)
-        if self._accepting and stamp.round == self.round:
-            rows = bundle.reshape(-1)[:nbytes].reshape(stamp.rows, -1)
-            workers = format.workers(rows).astype(np.int64)
-            self.inbox[workers, : format.nbytes] = rows
-            self._arrivals.append(workers)
-            self.finite &= stamp.finite
-            if stamp.compute_seconds > traffic.compute_seconds:
-                traffic.compute_seconds = stamp.compute_seconds
-                traffic.compress_seconds = stamp.compress_seconds
+        round, rows, compute_seconds, compress_seconds, finite = STAMP.unpack_from(bundle.data)
+        traffic, nbytes = self._traffic, self.formats.of(round).nbytes
+        traffic.bytes_up += rows * nbytes
+        traffic.bytes_mpi += rows * nbytes if link.rank else 0
+        self._slowest_reply = max(self._slowest_reply, compute_seconds)
+        if self._accepting and round == self.round:
+            file_bundle(bundle, rows, nbytes, self.inbox, self._arrivals, self._arrived)
+            self._arrived += rows
+            self.finite &= finite
+            if compute_seconds > traffic.compute_seconds:
+                traffic.compute_seconds = compute_seconds
+                traffic.compress_seconds = compress_seconds
         self._await_reply(link, buffer)

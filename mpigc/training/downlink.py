@@ -35,8 +35,7 @@ class CompressedDownlink:
 
 def rehearse_patches(model: Model) -> None:
     """Load the kernels that write and apply patches."""
-    vector = np.zeros(64, model.dtype)
+    vector = np.zeros(1, model.dtype)
     log = ChangeLog(vector)
-    vector[0] = 1
     log.update(vector, 1)
     apply_patch(vector, log.patch(0))

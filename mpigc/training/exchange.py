@@ -106,7 +106,7 @@ class SparseExchange(Exchange):
         super().__init__(problem, world, workers, formats)
         job = problem.job
         self._offsets = deal(job.workers, world.size)
-        self._keys = CompressionKeys(job)
+        self._keys = CompressionKeys(job, formats.usual.codec, workers)
         self._encoder = self._backend.encoder(
             formats.usual.codec,
             job.feedback,
@@ -124,7 +124,7 @@ class SparseExchange(Exchange):
 
     def put(self, round: int, slots: np.ndarray, updates: Any) -> None:
         format, workers = self._formats.of(round), slots + self._workers.start
-        rows, keys = self._rows_for(format, workers), self._keys.of(round, workers)
+        rows, keys = self._rows_for(format, workers), self._keys.of(round, slots)
         vectors, payloads = updates[:, : self._split], format.payloads(rows)
         self._encoder.encode(slots, vectors, keys, payloads, format.codec)
         self._complete(format, workers, rows, updates[:, self._split :])
@@ -132,7 +132,7 @@ class SparseExchange(Exchange):
     def put_tensors(self, round: int, slots: np.ndarray, tensors: list, statistics: Any) -> None:
         """Do as `put` for a single slot, whose gradient is in separate tensors."""
         format, workers = self._formats.of(round), slots + self._workers.start
-        rows, key = self._rows_for(format, workers), int(self._keys.of(round, workers)[0])
+        rows, key = self._rows_for(format, workers), int(self._keys.of(round, slots)[0])
         self._encoder.encode_tensors(slots[0], tensors, key, format.payloads(rows)[0], format.codec)
         self._complete(format, workers, rows, statistics)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from bisect import bisect_right
 
 import numpy as np
 
@@ -20,14 +21,17 @@ from mpigc.training.delays import build_delays
 from mpigc.training.downlink import rehearse_patches
 from mpigc.training.encoding import CodedMessages
 from mpigc.training.messages import (
+    ORDER_HEADER,
+    STAMP,
     Command,
     CompressionKeys,
-    Order,
     ReplyFormats,
-    Stamp,
     Tag,
     bitmap_window,
     largest_order,
+    marked,
+    order_overhead,
+    start_bundle,
 )
 from mpigc.training.mode import PER_WORKER, Arrays, Outcome, under
 from mpigc.training.placement import Placement, split_for_sending
@@ -68,22 +72,26 @@ class Host:
             hold=True,
             **momentum_options(job),
         )
-        self._keys = CompressionKeys(job)
+        self._keys = CompressionKeys(job, self._formats.usual.codec, self.workers)
         self._real_clock = job.clock == "real"
         self._delays = build_delays(job.stragglers, problem.code, job.seed)
         self._state = problem.initial_state.copy()
         self._has_state = bool(state_names(job.feedback, worker_momentum(job)))
 
         self._ring = np.tile(np.arange(len(self.workers)), 2)
-        self._queue = self._ring[:0]  # this round's workers, in the order that they are due
-        self._due = np.zeros(len(self.workers))  # stays zero where nobody is delayed
+        self._everyone = self._ring[: len(self.workers)]
+        self._queue = self._nobody = self._ring[:0]  # this round's workers, in order of being due
+        self._due = [0.0] * len(self.workers)  # stays zero where nobody is delayed
+        self._delayed = job.stragglers.kind != "none"
         self._replied = 0  # how many of the queue
         self._bundle_rows = 1 if self._real_clock else self._formats.most_rows
         self._outcome: Outcome | None = None
-        self._window = window = bitmap_window(self.workers)
-        self._own = slice(self.workers.start - window.start, self.workers.stop - window.start)
-        self._buffer = np.empty(largest_order(model, window), np.uint8)
-        post.receive(self._buffer, 0, Tag.ORDER, self._obey)
+        window = bitmap_window(self.workers)
+        self._used_bit = self.workers.start - window.start
+        self._wanted_bit = self._used_bit + len(window)
+        self._order = np.zeros(largest_order(model, window), np.uint8)
+        self._body_start = order_overhead(window)
+        post.receive(self._order, 0, Tag.ORDER, self._obey)
 
     def restore(self, arrays: Arrays) -> None:
         self._state[:] = arrays["sent_state"]
@@ -94,13 +102,16 @@ class Host:
             for round in {0, self._job.compression.warmup_rounds}:
                 self._begin(round)
                 self._bundle(self._ring[:1])
+            self._encoder.commit(marked(self._order, 0, self._nobody))
             rehearse_patches(self._model)
 
     def serve(self, stop: StopRequest) -> Outcome:
         """Work until the server says that the run is over."""
         backoff, asked = Backoff(), False
         while self._outcome is None:
-            if self._post.poll() or not (idle_seconds := self.work()):
+            idle_seconds = self.work()
+            idle = backoff.spinning and self._replied == len(self._queue)
+            if self._post.poll(idle) or not idle_seconds:
                 backoff.restart()
             elif (waited := backoff.pause(idle_seconds)) > QUIET_SECONDS:
                 self._world.attend()
@@ -124,8 +135,7 @@ class Host:
         started = time.perf_counter()
         if self._due[first] > started:
             return self._due[first] - started
-        due = int(self._due.searchsorted(started, "right"))
-        stop = min(first + self._bundle_rows, due, len(self._queue))
+        stop = min(first + self._bundle_rows, bisect_right(self._due, started), len(self._queue))
         self._post.send(self._bundle(self._queue[first:stop]), 0, Tag.REPLY)
         self._replied = stop
         if self._real_clock:
@@ -133,72 +143,63 @@ class Host:
             self._bundle_rows = max(1, min(rows, self._formats.most_rows))
         return 0.0
 
-    def _obey(self, buffer: np.ndarray) -> None:
-        order = Order.unpack(buffer, self._window)
+    def _obey(self, order: np.ndarray) -> None:
+        command, round, save, body_bytes = ORDER_HEADER.unpack_from(order.data)
+        body = order[self._body_start : self._body_start + body_bytes]
         if self._replied and self._has_state:
-            replied = self._queue[: self._replied]
-            self._encoder.commit(replied[self._own_bits(order.used)[replied]])
-        self._queue, self._replied = self._ring[:0], 0
-        if order.save:
+            self._encoder.commit(marked(order, self._used_bit, self._queue[: self._replied]))
+        self._queue, self._replied = self._nobody, 0
+        if save:
             self._send_state()
-        match order.command:
+        match command:
             case Command.TRAIN:
-                apply_patch(self._state, order.body)
-                self._begin(order.round)
-                self._line_up(self._own_bits(order.wanted))
+                apply_patch(self._state, body)
+                self._begin(round)
+                self._line_up(order)
             case Command.EVALUATE:
-                state = order.body.view(self._model.dtype)
+                state = body.view(self._model.dtype)
                 sums = evaluation.totals(self._model, state, self._train, self._test)
-                self._post.send(np.append(sums, order.round), 0, Tag.EVALUATION)
+                self._post.send(np.append(sums, round), 0, Tag.EVALUATION)
             case Command.STOP:
-                self._outcome = Outcome(*json.loads(order.body.tobytes()))
+                self._outcome = Outcome(*json.loads(body.tobytes()))
                 return
-        self._post.receive(self._buffer, 0, Tag.ORDER, self._obey)
-
-    def _own_bits(self, bitmap: np.ndarray) -> np.ndarray:
-        return np.unpackbits(bitmap).view(bool)[self._own]
+        self._post.receive(self._order, 0, Tag.ORDER, self._obey)
 
     def _begin(self, round: int) -> None:
         self._round = round
         self._compute_seconds = self._compress_seconds = 0.0
         self._messages.begin(round, self._state)
 
-    def _line_up(self, wanted: np.ndarray) -> None:
+    def _line_up(self, order: np.ndarray) -> None:
         if not self._real_clock:
-            self._queue = wanted.nonzero()[0]
+            self._queue = marked(order, self._wanted_bit, self._everyone)
             return
         # Workers take turns to go first, or a round that closes early would always miss the last.
         # A delayed one waits before it computes, and so takes no time from the others.
         turn = self._round % len(self.workers)
         queue = self._ring[turn : turn + len(self.workers)]
-        if self._job.stragglers.kind == "none":
+        if not self._delayed:
             self._queue = queue
             return
         delays = self._delays.draw(self._round)[self.workers.start :][queue]
-        order = delays.argsort(kind="stable")
-        self._queue, self._due = queue[order], delays[order] + time.perf_counter()
+        by_delay = delays.argsort(kind="stable")
+        self._queue, self._due = queue[by_delay], (delays[by_delay] + time.perf_counter()).tolist()
 
     def _bundle(self, local_workers: np.ndarray) -> np.ndarray:
         format, split = self._formats.of(self._round), self._model.parameters.size
         started = time.perf_counter()
         messages = self._messages.compute(local_workers)
         computed = time.perf_counter()
-        bundle = np.empty((len(local_workers), format.nbytes), np.uint8)
-        workers = local_workers + self.workers.start
-        format.workers(bundle)[:] = workers
-        finite = self._encoder.encode(
-            local_workers,
-            messages[:, :split],
-            self._keys.of(self._round, workers),
-            format.payloads(bundle),
-            codec=format.codec,
-        )
+        bundle = start_bundle(local_workers, self.workers.start, format.nbytes)
+        keys, payloads = self._keys.of(self._round, local_workers), format.payloads(bundle)
+        vectors = messages[:, :split]
+        finite = self._encoder.encode(local_workers, vectors, keys, payloads, format.codec)
         if self._model.statistics.size:
             format.statistics(bundle)[:] = self._backend.to_host(messages[:, split:])
         self._compute_seconds += computed - started
         self._compress_seconds += time.perf_counter() - computed
         seconds = self._compute_seconds, self._compress_seconds
-        Stamp(self._round, len(bundle), *seconds, finite).write(bundle)
+        STAMP.pack_into(bundle.data, 0, self._round, len(bundle), *seconds, finite)
         return bundle
 
     def _send_state(self) -> None:

@@ -2,20 +2,25 @@
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
 
 import numpy as np
 
 from mpigc.compression import Codec, build_codec, dense_codec, largest_patch
 from mpigc.compression.codec import padded
+from mpigc.jit import kernel
 from mpigc.job import Job
 from mpigc.models import Model
 from mpigc.randomness import derive_key, subkeys
 
-_ORDER_HEADER = struct.Struct("=B?xxiq")  # command, save, round, bytes of the body
-_REPLY_HEADER = struct.Struct("=iiff?xxx")  # round, rows, compute and compress seconds, finite
-_WORKER_COLUMN = _REPLY_HEADER.size // 4  # the worker's number follows, as an int32
-_PAYLOAD_START = _REPLY_HEADER.size + 4
+# Command, round, whether to send the workers' feedback state, and the bytes of the body.
+ORDER_HEADER = struct.Struct("=4i")
+# What a bundle's replies share, in its first row: the round, the count of rows, the rank's seconds
+# of computing and of compressing so far in this round, and whether all are finite.
+STAMP = struct.Struct("=iiff?xxx")
+
+_BITMAPS_START = ORDER_HEADER.size
+_WORKER_START = STAMP.size  # the worker's number follows, as an int32
+_PAYLOAD_START = _WORKER_START + 4
 _LONGEST_OUTCOME = 4096
 _WORD = 32  # bits: the two bitmaps together keep the body aligned to 8 bytes
 _BUNDLE_BYTES = 2 << 20  # of dense vectors: more would fall out of the cache
@@ -36,28 +41,38 @@ class Command(IntEnum):
     STOP = 3  # the body is the run's outcome
 
 
-class Order(NamedTuple):
-    """From the server to a rank. Any order ends the work and the delays of an earlier one."""
+@kernel()
+def pack_order(
+    header: tuple[int, int, int], used: np.ndarray, wanted: np.ndarray, body: np.ndarray
+) -> np.ndarray:
+    """Return an order to a rank. Any order ends the work and the delays of an earlier one.
 
-    command: int
-    round: int
-    save: bool  # send your workers' feedback state
-    used: np.ndarray  # a bit for each worker of the window: its reply to the last model was used
-    wanted: np.ndarray  # a bit for each worker: it should reply
-    body: np.ndarray
+    Two bitmaps follow the header, with a bit for each worker of the rank's window: whether its
+    reply to the last model was `used`, and whether one is `wanted` now.
+    """
+    start = _BITMAPS_START + len(used) // 4
+    order = np.empty(start + len(body), np.uint8)
+    fields = order[:_BITMAPS_START].view(np.int32)
+    fields[0], fields[1], fields[2], fields[3] = header[0], header[1], header[2], len(body)
+    order[_BITMAPS_START:start] = 0
+    for worker in range(len(used)):
+        order[_BITMAPS_START + worker // 8] |= used[worker] << worker % 8
+        order[_BITMAPS_START + (len(used) + worker) // 8] |= wanted[worker] << worker % 8
+    rest = order[start:]
+    for index in range(len(body)):
+        rest[index] = body[index]
+    return order
 
-    def pack(self) -> np.ndarray:
-        header = _ORDER_HEADER.pack(self.command, self.save, self.round, self.body.size)
-        parts = (header, self.used.data, self.wanted.data, self.body.data)
-        return np.frombuffer(bytearray().join(parts), np.uint8)
 
-    @classmethod
-    def unpack(cls, buffer: np.ndarray, window: range) -> "Order":
-        command, save, round, body_bytes = _ORDER_HEADER.unpack_from(buffer.data)
-        start, middle = _ORDER_HEADER.size, _ORDER_HEADER.size + len(window) // 8
-        stop = order_overhead(window)
-        body = buffer[stop : stop + body_bytes]
-        return cls(command, round, save, buffer[start:middle], buffer[middle:stop], body)
+@kernel()
+def marked(order: np.ndarray, first_bit: int, workers: np.ndarray) -> np.ndarray:
+    """Return those of `workers`, counted from `first_bit` of an order's bitmaps, that are set."""
+    found, count = np.empty_like(workers), 0
+    for worker in workers:
+        bit = first_bit + worker
+        found[count] = worker
+        count += order[_BITMAPS_START + bit // 8] >> bit % 8 & 1
+    return found[:count]
 
 
 def bitmap_window(workers: range) -> range:
@@ -70,28 +85,33 @@ def bitmap_window(workers: range) -> range:
 
 def order_overhead(window: range = range(_WORD)) -> int:
     """Return an order's bytes without its body: by default, to a rank with one worker."""
-    return _ORDER_HEADER.size + len(window) // 4
+    return _BITMAPS_START + len(window) // 4
 
 
 def largest_order(model: Model, window: range) -> int:
     return order_overhead(window) + max(largest_patch(model.size, model.dtype), _LONGEST_OUTCOME)
 
 
-class Stamp(NamedTuple):
-    """What the replies of one bundle share. Only the first row's is filled in."""
+@kernel()
+def start_bundle(workers: np.ndarray, first: int, nbytes: int) -> np.ndarray:
+    """Return a row for the reply of each of these workers, which are counted from `first`."""
+    bundle = np.empty((len(workers), nbytes), np.uint8)
+    for row, worker in enumerate(workers):
+        bundle[row, _WORKER_START:_PAYLOAD_START].view(np.int32)[0] = first + worker
+    return bundle
 
-    round: int
-    rows: int
-    compute_seconds: float  # so far in this round, on this rank
-    compress_seconds: float
-    finite: bool
 
-    def write(self, bundle: np.ndarray) -> None:
-        _REPLY_HEADER.pack_into(bundle.data, 0, *self)
-
-    @classmethod
-    def read(cls, bundle: np.ndarray) -> "Stamp":
-        return cls._make(_REPLY_HEADER.unpack_from(bundle.data))
+@kernel()
+def file_bundle(
+    bundle: np.ndarray, rows: int, nbytes: int, inbox: np.ndarray, arrivals: np.ndarray, count: int
+) -> None:
+    """Copy each reply to its worker's row of `inbox`, and list the worker after `count` others."""
+    for row in range(rows):
+        reply = bundle.reshape(-1)[row * nbytes :]
+        worker = arrivals[count + row] = reply[_WORKER_START:_PAYLOAD_START].view(np.int32)[0]
+        place = inbox[worker]
+        for index in range(0 if place.ctypes.data == reply.ctypes.data else nbytes):
+            place[index] = reply[index]
 
 
 class ReplyFormat:
@@ -106,9 +126,6 @@ class ReplyFormat:
         self._statistics_start = _PAYLOAD_START + codec.nbytes
         self._statistics_stop = self._statistics_start + model.statistics.nbytes
         self.nbytes = padded(self._statistics_stop)
-
-    def workers(self, rows: np.ndarray) -> np.ndarray:
-        return rows.view(np.int32)[:, _WORKER_COLUMN]
 
     def payloads(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, _PAYLOAD_START : self._statistics_start]
@@ -136,9 +153,12 @@ class ReplyFormats:
 class CompressionKeys:
     """The keys from which random operators draw their positions, by round and worker."""
 
-    def __init__(self, job: Job) -> None:
-        self._seed = job.seed
-        self._of_workers = subkeys(derive_key(job.seed, "compression"), np.arange(job.workers))
+    def __init__(self, job: Job, codec: Codec, workers: range) -> None:
+        self._seed, self._keyed = job.seed, codec.keyed
+        self._of_workers = subkeys(derive_key(job.seed, "compression"), np.array(workers))
 
-    def of(self, round: int, workers: np.ndarray) -> np.ndarray:
-        return self._of_workers[workers] ^ np.uint64(derive_key(self._seed, "compression", round))
+    def of(self, round: int, slots: np.ndarray) -> np.ndarray:
+        """Return the keys of the workers at these places in `workers`."""
+        if not self._keyed:
+            return self._of_workers[: len(slots)]
+        return self._of_workers[slots] ^ np.uint64(derive_key(self._seed, "compression", round))

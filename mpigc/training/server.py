@@ -152,7 +152,8 @@ class ServerMode(Mode):
             payloads = format.payloads(crew.inbox)
             self._combiner.add(self._global.parameters, payloads, nobody, np.empty(0), format.codec)
         self._state_to_send(self._job.rounds)
-        self._clock.rule.add(nobody, 1)
+        crew.rehearse()
+        self._clock.rehearse()
         for alive in (crew.living, np.arange(self._job.workers) > 0):
             decoding_error(self._problem.code.assignment, self._decoder.weights(alive))
 
