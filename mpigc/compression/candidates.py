@@ -24,14 +24,13 @@ from mpigc.compression.flow import (
 from mpigc.compression.machine import (
     LANES,
     bits_at_least,
-    count_bits,
     leading_zeros,
     magnitude,
     pointer,
     prefetch,
     repeated,
-    trailing_zeros,
 )
+from mpigc.compression.positions import list_marks
 from mpigc.jit import kernel
 from mpigc.randomness import random_bits
 
@@ -76,7 +75,7 @@ def _nth_largest(values: np.ndarray, rank: int) -> tuple[int, int]:
 
 
 @inner
-def _sampled(sample: int, spacing: int) -> int:
+def _sampled(sample: int, spacing: int) -> Any:
     """Return a sample's index. It is jittered, since a fixed step could stay in one column."""
     jitter = np.int64(random_bits(np.uint64(0), np.uint64(sample)) >> np.uint64(32))
     return sample * spacing + (jitter * spacing >> 32)
@@ -140,19 +139,6 @@ def _mark_block(terms: Any, index: int, count: int, work: Any, floor: int) -> in
     return marks if count == 64 else marks & ((1 << count) - 1)
 
 
-@inner
-def _list_marks(marks: int, start: int, indices: Any, count: int) -> int:
-    """Append the marked indices, four at a time: writing too many is cheaper than a branch."""
-    total = count + count_bits(marks)
-    while True:
-        for extra in range(4):
-            indices[np.uint64(count + extra)] = start + trailing_zeros(marks)
-            marks &= marks - 1
-        count += 4
-        if not marks:
-            return total
-
-
 @kernel()
 def gather(
     first: Any, last: int, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: Any
@@ -173,7 +159,7 @@ def gather(
                 marks = _mark_block(terms, index, 64, work, floor)
             else:
                 marks = _mark_block(terms, index, stop - index, work, floor)
-            count = _list_marks(marks, index, indices, count)
+            count = list_marks(marks, index, indices, count)
         for candidate in range(np.uint64(earlier), np.uint64(count)):
             values[candidate] = work[indices[candidate]]
             work[indices[candidate]] = 0

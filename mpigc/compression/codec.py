@@ -77,9 +77,13 @@ class Codec(ABC):
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:
         """Add the payload at each address to the vector at its target, unless its weight is 0."""
 
-    def pack(self, vectors: np.ndarray, keys: np.ndarray, out: np.ndarray) -> None:
-        """Compress each row of `vectors`, without feedback."""
-        self.select(self.screen(self.flow_of_rows(vectors, keys, out), out), self.one)
+    def pack_change(self, vector: np.ndarray, old: np.ndarray, key: int) -> np.ndarray:
+        """Return the payload of `vector − old`, as a row. Neither is changed."""
+        out = np.empty((1, self.nbytes), np.uint8)
+        flow = self.flow_of_rows(vector[None], np.array([key], np.uint64), out)
+        flow[0, BASE] = checked_address(old, vector.shape, vector.dtype)
+        self.select(self.screen(flow, out), -self.one)
+        return out
 
     def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
         """Return the payload of one contiguous vector, with memory in `residual` if given."""

@@ -61,7 +61,7 @@ def _mix_tile(terms: Any, tile: Any, work: Any, pitch: int) -> None:
 
 
 @inner
-def _offset(position: Any, width: int, reciprocal: int, pitch: int) -> int:
+def _offset(position: Any, width: int, reciprocal: int, pitch: int) -> Any:
     """Return how far a position lies from the corner of its window."""
     return np.int64(position) + (np.int64(position) * reciprocal >> 32) * (pitch - width)
 
@@ -88,7 +88,7 @@ def _send_winners(tile: Any, work: Any, pitch: int, winners: Any, payload: Any) 
 
 
 @inner
-def _line(origin: int, number: int, length: int, like: Any) -> Any:
+def _line(origin: Any, number: int, length: int, like: Any) -> Any:
     return pointer(entry_address(origin, number * length, like), bits_of(like))
 
 

@@ -10,8 +10,21 @@ from typing import Any
 import numpy as np
 
 from mpigc.compression.flow import inner
-from mpigc.compression.machine import pointer, trailing_zeros
+from mpigc.compression.machine import count_bits, pointer, trailing_zeros
 from mpigc.jit import kernel
+
+
+@inner
+def list_marks(marks: int, start: int, indices: Any, count: int) -> int:
+    """Append the marked indices, four at a time: writing too many is cheaper than a branch."""
+    total = count + count_bits(marks)
+    while True:
+        for extra in range(4):
+            indices[np.uint64(count + extra)] = start + trailing_zeros(marks)
+            marks &= marks - 1
+        count += 4
+        if not marks:
+            return total
 
 
 @inner

@@ -22,7 +22,7 @@ from mpigc.training.messages import (
     bitmap_window,
     file_bundle,
     order_overhead,
-    pack_order,
+    write_order,
 )
 from mpigc.training.mode import Event, Outcome
 from mpigc.training.placement import Placement
@@ -84,7 +84,7 @@ class Crew:
         self._accepting = False
         self._slowest_reply = 0.0
 
-        self.sent = ChangeLog(problem.initial_state)
+        self.sent = ChangeLog(problem.initial_state, tracked=self._job.compressed)
         self._version = self._previous_version = 0
         self._used_version = np.full(len(bitmap_window(range(workers))), -1)
         self._wanted = np.ones(len(self._used_version), bool)
@@ -121,7 +121,7 @@ class Crew:
 
     def order_bytes(self) -> int:
         """Return the size of this round's order to a rank that has missed none."""
-        return order_overhead() + self._patch(self._previous_version).size
+        return order_overhead() + self.sent.patch(self._previous_version).size
 
     def summon(self, wanted: np.ndarray | None = None) -> None:
         """Send the model, and accept replies from the `wanted` workers, or from all."""
@@ -206,10 +206,6 @@ class Crew:
                 text = f"rank {link.rank} is gone, and with it {lost}"
                 self._events.append(Event(self.round, "rank-died", link.rank, text))
 
-    def _patch(self, since: int) -> np.ndarray:
-        # Dense updates change nearly every entry, so looking for a shorter patch would not pay.
-        return self.sent.patch(since if self._job.compressed else -1)
-
     def _send_newest(self, link: Link) -> None:
         if not self.is_alive(link):
             return
@@ -229,8 +225,10 @@ class Crew:
         command, number, body = self._newest
         used = self._used_version[window.start : window.stop] == version
         wanted = self._wanted[window.start : window.stop]
-        body = self._patch(version) if command == Command.TRAIN else body
-        return pack_order((int(command), int(number), int(save)), used, wanted, body)
+        body = self.sent.patch(version) if command == Command.TRAIN else body
+        order = np.empty(order_overhead(window) + body.size, np.uint8)
+        write_order(order, (int(command), int(number), int(save)), used, wanted, body)
+        return order
 
     def _acknowledged(self, link: Link) -> None:
         link.unacknowledged = False

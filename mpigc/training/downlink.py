@@ -19,15 +19,12 @@ class CompressedDownlink:
     def __init__(self, problem: Problem, formats: ReplyFormats) -> None:
         self._seed, self._formats = problem.job.seed, formats
         self._split = problem.model.parameters.size
-        self._gap = np.empty((1, self._split), problem.model.dtype)
 
     def approach(self, round: int, sent_state: np.ndarray, state: np.ndarray) -> np.ndarray:
         """Return the workers' next state, given the one they have and the server's."""
         codec, split = self._formats.of(round).codec, self._split
-        np.subtract(state[:split], sent_state[:split], out=self._gap[0])
-        payload = np.empty((1, codec.nbytes), np.uint8)
-        key = np.array([derive_key(self._seed, "downlink", round)], np.uint64)
-        codec.pack(self._gap, key, payload)
+        key = derive_key(self._seed, "downlink", round)
+        payload = codec.pack_change(state[:split], sent_state[:split], key)
         next_state = np.concatenate([sent_state[:split], state[split:]])
         codec.add(next_state[:split], payload, np.zeros(1, np.int64), np.ones(1))
         return next_state
@@ -38,4 +35,5 @@ def rehearse_patches(model: Model) -> None:
     vector = np.zeros(1, model.dtype)
     log = ChangeLog(vector)
     log.update(vector, 1)
-    apply_patch(vector, log.patch(0))
+    for version in (0, 1):
+        apply_patch(vector, log.patch(version))

@@ -30,8 +30,8 @@ from mpigc.training.messages import (
     bitmap_window,
     largest_order,
     marked,
+    name_workers,
     order_overhead,
-    start_bundle,
 )
 from mpigc.training.mode import PER_WORKER, Arrays, Outcome, under
 from mpigc.training.placement import Placement, split_for_sending
@@ -190,7 +190,8 @@ class Host:
         started = time.perf_counter()
         messages = self._messages.compute(local_workers)
         computed = time.perf_counter()
-        bundle = start_bundle(local_workers, self.workers.start, format.nbytes)
+        bundle = np.empty((len(local_workers), format.nbytes), np.uint8)
+        name_workers(bundle, local_workers, self.workers.start)
         keys, payloads = self._keys.of(self._round, local_workers), format.payloads(bundle)
         vectors = messages[:, :split]
         finite = self._encoder.encode(local_workers, vectors, keys, payloads, format.codec)

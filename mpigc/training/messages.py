@@ -42,16 +42,19 @@ class Command(IntEnum):
 
 
 @kernel()
-def pack_order(
-    header: tuple[int, int, int], used: np.ndarray, wanted: np.ndarray, body: np.ndarray
-) -> np.ndarray:
-    """Return an order to a rank. Any order ends the work and the delays of an earlier one.
+def write_order(
+    order: np.ndarray,
+    header: tuple[int, int, int],
+    used: np.ndarray,
+    wanted: np.ndarray,
+    body: np.ndarray,
+) -> None:
+    """Write an order to a rank. Any order ends the work and the delays of an earlier one.
 
     Two bitmaps follow the header, with a bit for each worker of the rank's window: whether its
     reply to the last model was `used`, and whether one is `wanted` now.
     """
     start = _BITMAPS_START + len(used) // 4
-    order = np.empty(start + len(body), np.uint8)
     fields = order[:_BITMAPS_START].view(np.int32)
     fields[0], fields[1], fields[2], fields[3] = header[0], header[1], header[2], len(body)
     order[_BITMAPS_START:start] = 0
@@ -61,7 +64,6 @@ def pack_order(
     rest = order[start:]
     for index in range(len(body)):
         rest[index] = body[index]
-    return order
 
 
 @kernel()
@@ -93,12 +95,10 @@ def largest_order(model: Model, window: range) -> int:
 
 
 @kernel()
-def start_bundle(workers: np.ndarray, first: int, nbytes: int) -> np.ndarray:
-    """Return a row for the reply of each of these workers, which are counted from `first`."""
-    bundle = np.empty((len(workers), nbytes), np.uint8)
+def name_workers(bundle: np.ndarray, workers: np.ndarray, first: int) -> None:
+    """Give each row of a bundle to one of `workers`, which are counted from `first`."""
     for row, worker in enumerate(workers):
         bundle[row, _WORKER_START:_PAYLOAD_START].view(np.int32)[0] = first + worker
-    return bundle
 
 
 @kernel()

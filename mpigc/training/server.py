@@ -177,7 +177,7 @@ class ServerMode(Mode):
     def restore(self, arrays: Arrays) -> None:
         self._global.restore(arrays)
         self._sent_state = arrays["sent_state"]
-        self._crew.sent = ChangeLog(self._sent_state)
+        self._crew.sent = ChangeLog(self._sent_state, tracked=self._job.compressed)
         self._clock.deadline.restore(under("deadline/", arrays))
         rows = under(PER_WORKER, arrays)
         self._combiner.restore({name: rows[name] for name in rows.keys() & {"estimate"}})

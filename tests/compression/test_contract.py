@@ -28,7 +28,7 @@ def expand(codec, payloads):
 
 def pack(codec, vectors, keys=KEYS):
     out = dirty_rows(codec, len(vectors))
-    codec.pack(vectors, keys, out)
+    Encoder(codec, "none", 3).encode(STREAMS[: len(vectors)], vectors, keys, out)
     return out
 
 
@@ -51,7 +51,7 @@ def test_a_payload_depends_on_its_own_vector_and_key_alone(codec, gradients):
     assert codec.nbytes % 8 == 0
     assert (together.base[:, :8] == 0xA5).all() and (together.base[:, -8:] == 0xA5).all()
     alone = dirty_rows(codec, 1, fill=0)
-    codec.pack(vectors[1:2].copy(), KEYS[1:2], alone)
+    Encoder(codec, "none", 1).encode(STREAMS[:1], vectors[1:2].copy(), KEYS[1:2], alone)
     assert_array_equal(alone[0], together[1])
 
 
@@ -160,6 +160,15 @@ def test_an_expendable_state_changes_no_payload(codec, gradients, feedback, extr
     assert_array_equal(out, expected)
 
 
+def test_a_change_is_packed_as_the_difference_would_be(codec, gradients):
+    new, old = vectors = gradients(2)
+    before = vectors.copy()
+    assert_array_equal(
+        codec.pack_change(new, old, KEYS[0]), pack(codec, (new - old)[None], KEYS[:1])
+    )
+    assert_array_equal(vectors, before)
+
+
 def test_separate_tensors_encode_as_the_flat_vector(codec, gradients):
     flat, separate = Encoder(codec, "memory", 3), Encoder(codec, "memory", 3)
     for unused in ("kernel", "long"):
@@ -212,13 +221,13 @@ def test_threads_change_nothing(codec, gradients, monkeypatch, feedback, streams
 
 
 def test_arrays_of_the_wrong_size_are_refused(codec, gradients):
-    vectors, out = gradients(3), dirty_rows(codec)
+    vectors, out, encoder = gradients(3), dirty_rows(codec), Encoder(codec, "none", 3)
     with pytest.raises(ValueError, match="expected"):
-        codec.pack(vectors[:, 1:], KEYS, out)
+        encoder.encode(STREAMS, vectors[:, 1:], KEYS, out)
     with pytest.raises(ValueError, match="expected"):
-        codec.pack(vectors, KEYS, out[:2])
+        encoder.encode(STREAMS, vectors, KEYS, out[:2])
     with pytest.raises(ValueError, match="adjacent"):
-        codec.pack(np.asfortranarray(vectors), KEYS, out)
+        encoder.encode(STREAMS, np.asfortranarray(vectors), KEYS, out)
     with pytest.raises(ValueError, match="expected"):
         tensors = [torch.zeros(size + 1) for size in codec.layout.sizes]
         Encoder(codec, "memory", 1).encode_tensors(0, tensors, 0, out[0])

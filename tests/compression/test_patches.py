@@ -39,13 +39,10 @@ def test_the_cost_of_a_changed_entry(share, bytes_each):
     assert log.patch(0).nbytes / count <= bytes_each
 
 
-def test_a_patch_in_flight_is_not_changed_by_later_versions():
-    vector = np.arange(100.0)
-    log = ChangeLog(vector)
-    patch = log.patch(-1)
-    log.update(vector + 1, 1)
-    received = np.empty(100)
-    apply_patch(received, np.concatenate([patch, np.ones(24, np.uint8)]))
+def test_an_untracked_vector_is_sent_whole():
+    log, vector, received = ChangeLog(np.zeros(100), tracked=False), np.eye(100)[7], np.ones(100)
+    log.update(vector, 1)
+    apply_patch(received, np.concatenate([log.patch(0), np.ones(24, np.uint8)]))
     assert_array_equal(received, vector)
 
 
