@@ -99,16 +99,16 @@ def entries(compressor: MaxPool | TopK, like: np.ndarray) -> int:
     return compressor.codec(Layout({"": like.shape}, like.dtype)).entries
 
 
-def against(gradient: np.ndarray, ours: Step, *peers: Step) -> list[float]:
+def against(gradient: np.ndarray, ours: Step, *peers: Step, seconds: float = 0.02) -> list[float]:
     """Return our milliseconds, then each peer's time as a multiple of ours."""
     contenders = {str(n): partial(step, gradient) for n, step in enumerate([ours, *peers])}
-    own, *others = race(contenders, turns=3, seconds=0.02).values()
-    return [1e3 * own, *(seconds / own for seconds in others)]
+    own, *others = race(contenders, turns=7, seconds=seconds).values()
+    return [1e3 * own, *(other / own for other in others)]
 
 
-def as_in_a_job(compressor: MaxPool | TopK, gradient: np.ndarray) -> Step:
+def as_in_a_job(compressor: MaxPool | TopK, *shapes: tuple[int, ...]) -> Step:
     """A job stops at a gradient that is not finite, so it need not look for one beforehand."""
-    codec = compressor.codec(Layout({"": gradient.shape}, gradient.dtype))
+    codec = compressor.codec(Layout({str(n): s for n, s in enumerate(shapes)}, np.float32))
     encoder = Encoder(codec, "memory", 1, expendable=True)
     stream, key = np.zeros(1, np.int64), np.zeros(1, np.uint64)
     out = np.empty((1, codec.nbytes), np.uint8)
@@ -118,7 +118,7 @@ def as_in_a_job(compressor: MaxPool | TopK, gradient: np.ndarray) -> Step:
 def pool_row(name: str, gradient: np.ndarray, stride: int) -> list[object]:
     count = entries(MaxPool(stride), gradient)
     peers = numpy_add(gradient), torch_pool(gradient, stride), torch_topk(gradient, count)
-    ours = ErrorFeedback(MaxPool(stride)).compress, as_in_a_job(MaxPool(stride), gradient)
+    ours = ErrorFeedback(MaxPool(stride)).compress, as_in_a_job(MaxPool(stride), gradient.shape)
     own, job, add, pool, top = against(gradient, *ours, *peers)
     return [name, stride, own, 1 / add, pool, top, job / add, pool / job]
 
@@ -214,12 +214,15 @@ def threads() -> None:
     def on(count: int, step: Step) -> Step:
         return lambda gradient: (jit.set_threads(count), step(gradient))
 
-    def row(side: int, compressor: MaxPool | TopK) -> list[object]:
-        steps = (on(count, ErrorFeedback(compressor).compress) for count in (2, 1))
-        return [f"{side}²", compressor, *against(gaussian(side, side), *steps)]
+    def row(tensors: int, side: int, compressor: MaxPool | TopK) -> list[object]:
+        steps = (on(count, as_in_a_job(compressor, *[(side, side)] * tensors)) for count in (2, 1))
+        # The scheduler takes some milliseconds to move a thread that has woken to an idle core.
+        figures = against(gaussian(tensors * side**2), *steps, seconds=0.2)
+        return [f"{tensors} × {side}²", compressor, *figures]
 
-    rows = (row(side, kind) for side in (2048, 5000) for kind in (MaxPool(5), TopK(0.04)))
-    print_table("Two threads", ["gradient", "operator", "ms", "× one thread"], rows)
+    cases = (1, 2048), (1, 5000), (100, 500)
+    rows = (row(*case, kind) for case in cases for kind in (MaxPool(5), TopK(0.04)))
+    print_table("Two threads", ["tensors", "operator", "ms", "× one thread"], rows)
     jit.set_threads(1)
 
 

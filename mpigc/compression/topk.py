@@ -38,28 +38,37 @@ class TopKCodec(SparseCodec):
         super().__init__(layout, entries, position_bytes(layout.size, entries), half)
         one_small_tensor = len(layout.shapes) == 1 and 0 < layout.size < _SMALL
         self._small_size = layout.size if one_small_tensor else None
-        # A group is (first run, last run, entries to keep).
-        run_spans = np.searchsorted(self.runs[:, 1], self.quotas[:, :2])
-        self.groups = np.column_stack([run_spans, self.quotas[:, 2]])
-        self._plan = self.runs, self.groups, self.value_bytes, self.half
-        self._table = np.vstack([self.runs, self.groups])  # each array slows a call down
+        # A group is (first run, last run, entries to keep, their place in the payload).
+        run_spans, wanted = np.searchsorted(self.runs[:, 1], self.quotas[:, :2]), self.quotas[:, 2]
+        self.groups = np.column_stack([run_spans, wanted, wanted.cumsum() - wanted])
+        # Runs and groups as one array, since each argument slows a call down.
+        self._table = np.vstack([np.pad(self.runs, [(0, 0), (0, 1)]), self.groups])
 
     def select(self, flow: np.ndarray, factor: Any) -> None:
         if len(flow) < useful_threads(self.layout.size):
             for row in flow:
                 self._select_with_threads(row, factor)
         else:
-            spread(_select_rows, len(flow), len(flow) * self.layout.size, flow, factor, *self._plan)
+            plan = self.runs, self.groups, self.value_bytes, self.half
+            spread(_select_rows, len(flow), len(flow) * self.layout.size, flow, factor, *plan)
 
     def _select_with_threads(self, row: np.ndarray, factor: Any) -> None:
-        indices, entry = np.empty(self.entries, np.uint32), 0
-        for first, last, wanted in self.groups.tolist():
+        """Threads share the search of each large group, and take the small ones whole."""
+        indices, lengths = np.empty(self.entries, np.uint32), self.groups[:, 1] - self.groups[:, 0]
+        large = 2 * useful_threads(self.layout.size) * lengths > len(self.runs)
+        for first, last, wanted, entry in self.groups[large].tolist():
             group = row, factor, self.runs[first:last], wanted
             floor = estimate_floor(*group)
             parts = spread(gather, last - first, (last - first) * RUN, *group, floor)
             found, values = map(np.concatenate, zip(*parts, strict=True))
             _send(row, choose(*group, (found, values)), indices, entry, self.half)
-            entry += wanted
+        small, ends, runs = self.groups[~large], lengths[~large].cumsum(), lengths[~large].sum()
+
+        def select_small(first: int, last: int) -> None:
+            own = small[(first < ends) & (ends <= last)]
+            _select_groups(row, factor, self.runs, own, indices, self.half)
+
+        spread(select_small, runs, runs * RUN)
         write_positions(row[PAYLOAD] + self.value_bytes, self.layout.size, indices)
 
     def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
@@ -89,6 +98,22 @@ def _send(
 
 
 @kernel()
+def _select_groups(
+    row: np.ndarray,
+    factor: Any,
+    runs: np.ndarray,
+    groups: np.ndarray,
+    indices: np.ndarray,
+    half: bool,
+) -> None:
+    for group in groups:
+        own, wanted = runs[group[0] : group[1]], group[2]
+        floor = estimate_floor(row, factor, own, wanted)
+        found = gather(np.int64(0), len(own), row, factor, own, wanted, floor)
+        _send(row, choose(row, factor, own, wanted, found), indices, group[3], half)
+
+
+@kernel()
 def _select_rows(
     first: Any,
     last: Any,
@@ -101,13 +126,8 @@ def _select_rows(
 ) -> None:
     indices = np.empty(groups[:, 2].sum(), np.uint32)
     for number in range(first, last if len(groups) else first):
-        row, entry = flow[number], 0
-        for group in groups:
-            own, wanted = runs[group[0] : group[1]], group[2]
-            floor = estimate_floor(row, factor, own, wanted)
-            found = gather(np.int64(0), len(own), row, factor, own, wanted, floor)
-            _send(row, choose(row, factor, own, wanted, found), indices, entry, half)
-            entry += wanted
+        row = flow[number]
+        _select_groups(row, factor, runs, groups, indices, half)
         write_positions(row[PAYLOAD] + value_bytes, runs[-1, 1] + runs[-1, 2], indices)
 
 
