@@ -1,6 +1,6 @@
 """mpigc against PyTorch DDP on two ranks: an MLP 784-2048-1024-10, with batches of 32 from MNIST.
 
-    python -m benchmarks.links            # a step's time, about 2 minutes
+    python -m benchmarks.links            # a step's time, about 3 minutes
     python -m benchmarks.links accuracy   # time to 97%, about 10 minutes
     python -m benchmarks.links tune       # the search that gave RATES, about 10 minutes
 
@@ -30,7 +30,7 @@ SEEDS, TUNING_SEED, MOST_STEPS = (0, 1, 2), 3, 1600
 ALONE, NUMPY_ALONE = "no communication", "no communication, NumPy model"
 PEERS = ("DDP dense", "DDP fp16", "DDP PowerSGD 1", "DDP PowerSGD 4")
 OURS = ("wrapper", "collective, NumPy model", "collective, PyTorch model")
-RATES = dict.fromkeys(PEERS + OURS[:2], 0.45)
+RATES = dict.fromkeys(PEERS + OURS, 0.45)
 RATE_GRID = (0.1, 0.2, 0.3, 0.45, 0.65)
 
 

@@ -1,6 +1,6 @@
 """Twelve workers with injected delays, on real ranks and the real clock.
 
-python -m benchmarks.stragglers        # about 5 minutes
+python -m benchmarks.stragglers        # about 10 minutes
 """
 
 import math
@@ -51,7 +51,7 @@ REGRESSION_CASES = {
 }
 SHORT_RUNS = ("DDP", "exact cyclic code")  # exact but slow, so stopped soon after the target
 TARGET_EXCESS = 0.01  # the target loss is this share above the optimum
-SEEDS = (0, 1, 2)
+SEEDS = range(8)
 
 
 def seconds_until(reached: np.ndarray, elapsed: np.ndarray) -> float:
@@ -187,9 +187,8 @@ def main() -> None:
         ((name, row[0], slowest / row[0], *row[1:]) for name, row in found.items()),
     )
     found = measure(12, "ddp") | measure(13, "regression")
-    medians = {
-        key: [*map(statistics.median, zip(*runs, strict=True))] for key, runs in found.items()
-    }
+    # A code waits in few rounds, and a median over seeds would hide them.
+    means = {key: [*map(statistics.fmean, zip(*runs, strict=True))] for key, runs in found.items()}
     print_table(
         "Full-batch least squares to 1% above the optimal loss",
         ("delays", "", "seconds", "× the graph code's", "final excess loss"),
@@ -198,12 +197,12 @@ def main() -> None:
                 delays,
                 name,
                 seconds,
-                seconds / medians[f"{delays}/graph code"][0],
+                seconds / means[f"{delays}/graph code"][0],
                 excess if name not in SHORT_RUNS else "",
             )
             for delays in DELAYS
             for name in ("DDP", *REGRESSION_CASES)
-            for seconds, excess in [medians[f"{delays}/{name}"]]
+            for seconds, excess in [means[f"{delays}/{name}"]]
         ),
     )
 
