@@ -17,9 +17,10 @@ from contextlib import suppress
 import psutil
 
 from mpigc.cluster.signals import StopRequest
+from mpigc.cluster.threads import THREAD_VARIABLES
 from mpigc.sweep.point import Outcome, Point
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 10
 
