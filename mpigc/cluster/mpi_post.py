@@ -56,12 +56,14 @@ class MpiPost:
             return False
         callbacks = []
         for index in sorted(completed, reverse=True):
+            callback, _rank, _incoming = errands.pop(index)
             del requests[index]
-            callbacks.append(errands.pop(index)[0])
-        for callback in reversed(callbacks):
             if callback:
-                callback()
-        return True
+                callbacks.append(callback)
+        for callback in reversed(callbacks):
+            callback()
+        # A test that finds a finished send returns at once, without looking for new messages.
+        return bool(callbacks) or self.poll(idle)
 
     def open_requests(self) -> int:
         return len(self._requests)
@@ -77,7 +79,7 @@ class MpiPost:
             raise error
 
     def _forget(self, dead: set[int]) -> None:
-        for index in reversed(range(len(self._errands))):
-            if self._errands[index][1] in dead:
+        for index, (_, rank, _) in reversed(list(enumerate(self._errands))):
+            if rank in dead:
                 self._orphans.append(self._requests.pop(index))
                 del self._errands[index]

@@ -19,7 +19,7 @@ class Post(Protocol):
         """Await one message that fits in `buffer`. `arrived` gets an array that begins with it."""
 
     def poll(self, idle: bool = False) -> bool:
-        """Run the callbacks that are due. Return whether anything completed.
+        """Run the callbacks that are due. Return whether there were any.
 
         An `idle` caller, who has nothing else to do, may be kept for some microseconds.
         """

@@ -1,6 +1,6 @@
 """Sparsifiers, error feedback and the payloads that they exchange."""
 
-from mpigc.compression.codec import Codec
+from mpigc.compression.codec import Codec, DenseCodec
 from mpigc.compression.custom import Compressor
 from mpigc.compression.feedback import Combiner, Encoder
 from mpigc.compression.operators import (
@@ -12,7 +12,6 @@ from mpigc.compression.operators import (
     TopK,
     build_codec,
     codec_for,
-    dense_codec,
 )
 from mpigc.compression.patches import ChangeLog, apply_patch, largest_patch
 from mpigc.compression.sparse import SparseCodec
@@ -22,6 +21,7 @@ __all__ = [
     "Codec",
     "Combiner",
     "Compressor",
+    "DenseCodec",
     "Encoder",
     "ErrorFeedback",
     "MaxPool",
@@ -33,6 +33,5 @@ __all__ = [
     "apply_patch",
     "build_codec",
     "codec_for",
-    "dense_codec",
     "largest_patch",
 ]

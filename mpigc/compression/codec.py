@@ -71,7 +71,7 @@ class Codec(ABC):
 
     @abstractmethod
     def select(self, flow: np.ndarray, factor: Any) -> None:
-        """Write the payload of each row of a finite flow, and keep the rest where it says."""
+        """Write the payload of each row of a flow, and keep the rest where it says."""
 
     @abstractmethod
     def add_each(self, targets: np.ndarray, payloads: np.ndarray, weights: np.ndarray) -> None:

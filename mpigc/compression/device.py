@@ -37,7 +37,7 @@ class DeviceEncoder:
         momentum: float = 0.0,
         masking: bool = False,
         hold: bool = False,
-        expendable: bool = False,
+        expendable: bool = False,  # saves nothing here, where the check runs beside the rest
     ) -> None:
         if not (codec.dense or isinstance(codec, SparseCodec)):
             raise InputError(

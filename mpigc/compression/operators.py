@@ -70,7 +70,7 @@ class Sparsifier(ABC):
     def __init__(self, precision: int | None, seed: int | None) -> None:
         if precision not in (None, 16):
             raise InputError(f"precision is {precision!r}: use 16, or None for the array's own.")
-        self.precision = precision
+        self.precision, self.seed = precision, seed
         self.keys = _Keys(seed)
         self._codecs: dict[tuple[tuple[int, ...], np.dtype], Codec] = {}
 
@@ -189,7 +189,8 @@ class ErrorFeedback:
         bound = self._bound
         return (
             type(array) is np.ndarray
-            and bound is self.residual is not None
+            and bound is not None
+            and bound is self.residual
             and array.dtype == bound.dtype
             and array.shape == bound.shape
         )
@@ -227,7 +228,3 @@ def build_codec(table: CompressionTable, layout: Layout) -> Codec:
     else:
         compressor = plugins.call(table.kind, **table.options)
     return codec_for(compressor, layout, table.scope)
-
-
-def dense_codec(layout: Layout) -> Codec:
-    return DenseCodec(layout)

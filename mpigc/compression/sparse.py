@@ -121,7 +121,7 @@ def _scatter(
     for number, weight in enumerate(weights):
         entries = 0, indices.shape[1] if weight else 0
         target, scale = pointer(targets[number], like), type(like)(weight)
-        _add_entries(target, size, scale, payloads[number], half, indices[number], entries)
+        _add_entries(target, (0, size), scale, payloads[number], half, indices[number], entries)
 
 
 @kernel()
@@ -139,20 +139,20 @@ def _scatter_to_tensors(
             # Indices come tensor by tensor, which is as much order as this search needs.
             last = np.searchsorted(indices[number], offsets[tensor + 1])
             target = pointer(entry_address(tensors[tensor], -offsets[tensor], weight), weight)
-            stop, entries = offsets[tensor + 1], (first, last)
-            _add_entries(target, stop, weight, payload, half, indices[number], entries)
+            span, entries = (offsets[tensor], offsets[tensor + 1]), (first, last)
+            _add_entries(target, span, weight, payload, half, indices[number], entries)
             first = last
 
 
 @stage
 def _add_entries(
-    target: Any, stop: int, weight: Any, payload: int, half: bool, indices: Any, entries: Any
+    target: Any, span: Any, weight: Any, payload: int, half: bool, indices: Any, entries: Any
 ) -> None:
     # Nearly every entry misses the cache, so many of the misses are kept in flight.
     first, last = np.uint64(entries[0]), np.uint64(entries[1])
     for entry in range(first, last):
         prefetch(target, indices[min(entry + np.uint64(_LEAD), last - np.uint64(1))])
-        index = min(indices[entry], stop - 1)  # a damaged payload stays in bounds
+        index = max(span[0], min(indices[entry], span[1] - 1))  # even for a damaged payload
         target[index] += weight * sent_value(payload, entry, weight, half)
 
 

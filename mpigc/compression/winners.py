@@ -101,7 +101,7 @@ def _search_across(width: int, columns: int, room: Any) -> Any:
         rest = width // merged
         factor = 2 if rest % 2 == 0 else 3 if rest % 3 == 0 else 5 if rest % 5 == 0 else rest
         columns //= factor
-        if factor == 2:  # the steps that `load_every` is fast for, if they are constants
+        if factor == 2:  # `load_every` needs its SHUFFLED_STEPS as constants
             _merge(2, merged, columns, source, target)
         elif factor == 3:
             _merge(3, merged, columns, source, target)

@@ -86,20 +86,18 @@ class TorchModel:
         """Return a batch's gradients as autograd left them, None if unused, and its statistics."""
         state, rows = torch.as_tensor(state, device=self.device), batches.rows_of(batch)
         self._load(state)
-        count = 1
         with self._draws(samples, int(batches.keys[batch])), torch.enable_grad():
             if len(rows) <= self._chunk_rows:
                 self.loss(*self._forward(samples, *chunks(rows, len(rows)))).backward()
             else:
-                count = self._accumulate(samples, rows)
+                self._accumulate(samples, rows)
         tensors = as_dense([parameter.grad for parameter in self._trainable], self.parameters)
         for number, (parameter, tensor) in enumerate(zip(self._trainable, tensors, strict=True)):
             parameter.grad = None
-            if tensor is not None and count > 1:
-                tensor /= count
             if self.table.l2 and is_decayed(parameter.shape):
+                # Not in place: autograd may leave two gradients in the same memory.
                 tensor = torch.zeros_like(parameter) if tensor is None else tensor
-                tensors[number] = tensor.add_(parameter.detach(), alpha=self.table.l2)
+                tensors[number] = tensor.add(parameter.detach(), alpha=self.table.l2)
         running = [getattr(*buffer).detach().flatten() for buffer in self._running]
         return tensors, torch.cat(running) if running else state[:0]
 
@@ -139,14 +137,17 @@ class TorchModel:
         only_torch = isinstance(samples, ArraySamples) and not own_code
         return keyed_draws(key, self.device, only_torch=only_torch)
 
-    def _accumulate(self, samples: Samples, rows: np.ndarray) -> int:
-        """Add the gradient of the summed loss, and return the count of samples or tokens."""
-        count = 0
+    def _accumulate(self, samples: Samples, rows: np.ndarray) -> None:
+        """Leave the gradient of the mean loss over samples or tokens, a chunk at a time."""
+        count, totals = 0, list(map(torch.zeros_like, self._trainable))
+        for parameter, total in zip(self._trainable, totals, strict=True):
+            parameter.grad = total
         for chunk in chunks(rows, self._chunk_rows):
             outputs, targets = self._forward(samples, chunk)
             (self.loss(outputs, targets) * len(targets)).backward()
             count += len(targets)
-        return count
+        for total in totals:
+            total /= max(1, count)
 
     def _load(self, state: Tensor) -> None:
         # The views keep their memory alive, so an equal address means the same vector.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpigc.compression import Compressor, Encoder, SparseCodec, codec_for, dense_codec
+from mpigc.compression import Compressor, DenseCodec, Encoder, SparseCodec, codec_for
 from mpigc.compression.device import DeviceEncoder
 from mpigc.errors import InputError
 from mpigc.layout import Layout
@@ -49,7 +49,7 @@ class Exchange:
         shapes = {str(number): tuple(tensor.shape) for number, tensor in parameters.items()}
         self.layout = Layout(shapes, np.float64 if wide else np.float32)
         self.codec = self._compressed = codec_for(compressor, self.layout)
-        self._dense = dense_codec(self.layout)
+        self._dense = DenseCodec(self.layout)
         self.payloads = np.empty((0, 0), np.uint8)
         self.used = [True] * len(self.numbers)  # some rank had a gradient
         make_encoder: Any = Encoder if self.on_host else partial(DeviceEncoder, device=self.device)
@@ -63,7 +63,7 @@ class Exchange:
         if self.payloads.shape != (rows, self.codec.nbytes):
             self.payloads = np.empty((rows, self.codec.nbytes), np.uint8)
         gradients = [parameter.grad for parameter in self.parameters]
-        sent = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
+        own_finite = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
         self.used = [gradient is not None for gradient in gradients]
         gathered = None if self.codec.dense else self.payloads
         if ranks.meet(ranks.Meeting.STEP, not all(self.used), gathered):
@@ -74,7 +74,7 @@ class Exchange:
             world.allreduce(self._dense_sum())
             return bool(np.isfinite(self._dense_sum()[0]))
         finite = bool(self.codec.finite(self.payloads).all())
-        if sent and not finite:
+        if own_finite and not finite:
             self._take_back(own)
         return finite
 

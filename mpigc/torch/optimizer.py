@@ -53,7 +53,7 @@ class DistributedOptimizer(Optimizer):
             raise InputError(f"compressor is {compressor!r}: pass an object, such as MaxPool(10).")
         self.optimizer, self.compressor, self.warmup_steps = optimizer, compressor, warmup_steps
         self.steps = self.skipped_steps = self.bytes_sent = 0
-        self._seed = getattr(compressor, "seed", 0)
+        self._seed = getattr(compressor, "seed", None) or 0
         self._feedback = "memory" if error_feedback and compressor is not None else "none"
         self._momentum = momentum
         self._averaged: ExitStack | None = None  # from `synchronize` to the next step or backward
@@ -79,7 +79,7 @@ class DistributedOptimizer(Optimizer):
         if (scale := vars(self).get("grad_scale")) is not None:
             for parameter in self._parameters():
                 if parameter.grad is not None:
-                    parameter.grad /= scale
+                    parameter.grad = parameter.grad / scale  # two may share their memory
         if self._averaged is None:
             finite = self._communicate()
             if finite and can_step_sparsely(self.optimizer, self._exchange):

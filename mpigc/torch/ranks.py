@@ -41,7 +41,7 @@ def world() -> World:
 
 
 def meet(purpose: Meeting, signal: bool = False, rows: np.ndarray | None = None) -> bool:
-    """Wait for all ranks, and return whether any gave a `signal`. Fill in each rank's of `rows`.
+    """Wait for all ranks, and return whether any gave a `signal`. All-gather `rows`, if given.
 
     Ranks that have come for different things would otherwise wait for each other for ever.
     """

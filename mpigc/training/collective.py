@@ -43,8 +43,10 @@ class CollectiveMode(Mode):
         kind = SparseExchange if job.compressed else DenseExchange
         self._exchange: Exchange = kind(problem, world, self.workers, formats)
         # Gradients are compressed where autograd leaves them, a worker at a time.
-        self._in_place = isinstance(model, AutogradModel) and job.optimizer.local_steps == 1
-        group = 1 if self._in_place and job.compressed else formats.most_rows
+        self._in_place = (
+            isinstance(model, AutogradModel) and job.compressed and job.optimizer.local_steps == 1
+        )
+        group = 1 if self._in_place else formats.most_rows
         slots = np.arange(len(self.workers))
         self._groups = [slots[first:][:group] for first in slots[::group]]
         self._updates = self._backend.empty(min(group, len(slots)))
@@ -77,7 +79,8 @@ class CollectiveMode(Mode):
         exchange, state = self._exchange, self._backend.from_host(self._global.state)
         for slots in self._groups:
             before = time.perf_counter()
-            if self._in_place and isinstance(exchange, SparseExchange):
+            if self._in_place:
+                assert isinstance(exchange, SparseExchange)
                 gradient = self._shard.separate_gradients(round, slots, state)
                 computing += time.perf_counter() - before
                 exchange.put_tensors(round, slots, *gradient)

@@ -81,7 +81,7 @@ class Crew:
         self._arrivals = np.empty(workers, np.int64)  # this round's, in order
         self._arrived = self._taken = 0
         self._attended_at = 0.0
-        self._accepting = False
+        self._accepting = self._late_reply = False
         self._slowest_reply = 0.0
 
         self.sent = ChangeLog(problem.initial_state, tracked=self._job.compressed)
@@ -163,6 +163,9 @@ class Crew:
         self._bury_the_dead()
         while not done():
             if self.post.poll(backoff.spinning and left > _FAR_DEADLINE):
+                while self._late_reply:  # a poll takes one from each rank, and more may be queued
+                    self._late_reply = False
+                    self.post.poll()
                 backoff.restart()
             elif (left := until - time.perf_counter()) <= 0:
                 return False
@@ -251,4 +254,6 @@ class Crew:
             if compute_seconds > traffic.compute_seconds:
                 traffic.compute_seconds = compute_seconds
                 traffic.compress_seconds = compress_seconds
+        else:
+            self._late_reply = True
         self._await_reply(link, buffer)

@@ -44,8 +44,9 @@ class Exchange(ABC):
     def traffic(self, round: int) -> Row: ...
 
     def rehearse(self, slots: np.ndarray, zeros: Any) -> None:
-        self.put(self._job.rounds, slots, zeros)
-        self.add_messages(np.zeros(self._split, self._model.dtype), 1.0)
+        for round in (self._job.rounds, 0):  # the first rounds may be a dense warm-up
+            self.put(round, slots, zeros)
+            self.add_messages(np.zeros(self._split, self._model.dtype), 1.0)
 
     def snapshot(self) -> Arrays:
         return {}

@@ -100,8 +100,9 @@ class Host:
     def rehearse(self) -> None:
         if self.workers and self._real_clock:
             for round in {0, self._job.compression.warmup_rounds}:
-                self._begin(round)
-                self._bundle(self._ring[:1])
+                for rows in {1, min(2, len(self.workers), self._formats.most_rows)}:
+                    self._begin(round)
+                    self._bundle(self._ring[:rows])
             self._encoder.commit(marked(self._order, 0, self._nobody))
             rehearse_patches(self._model)
 

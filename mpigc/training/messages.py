@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from mpigc.compression import Codec, build_codec, dense_codec, largest_patch
+from mpigc.compression import Codec, DenseCodec, build_codec, largest_patch
 from mpigc.compression.codec import padded
 from mpigc.jit import kernel
 from mpigc.job import Job
@@ -142,7 +142,7 @@ class ReplyFormats:
         self.usual = ReplyFormat(build_codec(job.compression, model.parameters), model)
         self.first = self.usual
         if self._warmup_rounds:
-            self.first = ReplyFormat(dense_codec(model.parameters), model)
+            self.first = ReplyFormat(DenseCodec(model.parameters), model)
         self.widest = max(self.first.nbytes, self.usual.nbytes)
         self.most_rows = max(1, _BUNDLE_BYTES // (model.size * model.dtype.itemsize))
 

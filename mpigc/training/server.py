@@ -147,10 +147,12 @@ class ServerMode(Mode):
         if self._host:
             self._host.rehearse()
         rehearse_patches(self._problem.model)
-        nobody, crew = np.empty(0, np.int64), self._crew
+        crew, first = self._crew, np.zeros(1, np.int64)
+        combiner = Combiner(crew.formats.usual.codec, self._job.feedback, 1)
         for format in (crew.formats.first, crew.formats.usual):
-            payloads = format.payloads(crew.inbox)
-            self._combiner.add(self._global.parameters, payloads, nobody, np.empty(0), format.codec)
+            payloads = format.payloads(np.empty((2, format.nbytes), np.uint8))
+            format.codec.mark_nonfinite(payloads, np.ones(2, bool))  # so nothing is decoded
+            combiner.add(self._global.parameters, payloads, first, np.zeros(1), format.codec)
         self._state_to_send(self._job.rounds)
         crew.rehearse()
         self._clock.rehearse()

@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mpigc import InputError, jit
-from mpigc.compression import Combiner, Encoder, SparseCodec, dense_codec
+from mpigc.compression import Combiner, DenseCodec, Encoder, SparseCodec
 
 STREAMS = np.arange(3)
 KEYS = np.array([5, 2**64 - 1, 7], np.uint64)
@@ -88,7 +88,7 @@ def test_feedback_follows_its_equations(codec, gradients, feedback, momentum, ho
     combiner = Combiner(codec, feedback, 3)
     velocity, residual, estimate = np.zeros((3, 3, codec.layout.size), codec.layout.dtype)
     weights = np.array([0.5, 0.0, 2.0])
-    for used in [dense_codec(codec.layout), codec, codec, dense_codec(codec.layout), codec]:
+    for used in [DenseCodec(codec.layout), codec, codec, DenseCodec(codec.layout), codec]:
         vectors = gradients(3)
         velocity = vectors + momentum * velocity
         work = {"none": velocity, "memory": velocity + residual, "ef21": velocity - estimate}

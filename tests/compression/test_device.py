@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mpigc import InputError
-from mpigc.compression import Encoder, dense_codec
+from mpigc.compression import DenseCodec, Encoder
 from mpigc.compression.custom import CustomCodec
 
 torch = pytest.importorskip("torch")
@@ -34,7 +34,7 @@ def test_payloads_and_state_equal_the_kernels(codec, gradients, device, feedback
     poisoned[0, 9] = np.nan
     huge = np.sign(gradients(2)) * (np.finfo(codec.layout.dtype).max / 4)
     for step, vectors in enumerate([ties, gradients(2), poisoned, gradients(2), huge, huge]):
-        used = dense_codec(codec.layout) if step == 1 else codec
+        used = DenseCodec(codec.layout) if step == 1 else codec
         expected, out = np.full((2, 2, used.nbytes), 0xA5, np.uint8)
         tensor = torch.tensor(vectors, device=device)
         finite = other.encode(STREAMS, tensor, KEYS, out, used)

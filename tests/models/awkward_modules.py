@@ -62,3 +62,14 @@ def power_loss(outputs, targets, power=2):
 
 def unreduced_loss(outputs, targets):
     return (outputs - targets) ** 2
+
+
+class SumOfWeights(nn.Module):
+    """Autograd gives both weights one and the same gradient, in shared memory."""
+
+    def __init__(self, input_shape, outputs):
+        super().__init__()
+        self.first, self.second = map(nn.Parameter, torch.randn(2, outputs, input_shape[0]))
+
+    def forward(self, features):
+        return features @ (self.first.t() + self.second.t())

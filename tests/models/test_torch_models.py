@@ -238,3 +238,14 @@ def test_ranks_are_dealt_over_the_gpus(monkeypatch):
 def test_what_cannot_train_is_refused_with_the_reason(kind, description, keys, message):
     with pytest.raises(InputError, match=message):
         build(kind, description, **keys)
+
+
+@pytest.mark.parametrize("chunk_rows", [5, 12])
+def test_gradients_that_share_memory_stay_apart(chunk_rows):
+    model, samples = build(USER + "SumOfWeights", l2=0.1), random_samples()
+    model._chunk_rows, state = chunk_rows, model.initial_state()
+    weights = torch.tensor(state.reshape(2, 3, 4), requires_grad=True)
+    scores = torch.tensor(samples.features) @ weights.sum(0).T
+    loss = cross_entropy(scores, torch.tensor(samples.targets)) + 0.05 * weights.square().sum()
+    expected = torch.autograd.grad(loss, weights)[0].flatten().numpy()
+    assert gradients(model, state, samples, np.arange(12))[0] == pytest.approx(expected)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mpigc.compression import MaxPool, TopK
+from mpigc.compression import MaxPool, RandK, TopK
 from mpigc.errors import InputError
 
 torch = pytest.importorskip("torch")
@@ -49,6 +49,21 @@ def test_schedulers_hooks_groups_and_accumulation_work_on_the_sparse_path(schedu
     expected = run(copy.deepcopy(model), lambda optimizer, model: optimizer)
     keep_all = run(model, lambda *pair: DistributedOptimizer(*pair, TopK(1.0, scope="model")))
     assert_close(keep_all, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_random_compressors_seed_decides_its_draws():
+    def trained(seed):
+        own = copy.deepcopy(model)
+        train(
+            own,
+            DistributedOptimizer(SGD(own.parameters(), 0.1), own, RandK(0.1, seed=seed)),
+            inputs,
+        )
+        return own.weight
+
+    model, inputs = nn.Linear(20, 10), torch.randn(6, 20)
+    assert trained(1).equal(trained(1))
+    assert not trained(1).equal(trained(2))
 
 
 @pytest.mark.parametrize("kind", ["channels-last", "bfloat16", "sparse"])

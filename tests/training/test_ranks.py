@@ -204,3 +204,11 @@ def test_bad_input_under_mpiexec_gets_one_message(mpiexec, make_job, tmp_path):
     assert done.stderr.count("mpigc: ") == 1
     assert "12" in done.stderr
     assert not (tmp_path / "run.h5").exists()
+
+
+def test_a_rank_drops_its_queue_at_the_next_order(train, meddler):
+    """MPI completes a send as small as these at once, which must not pass for looking."""
+    data = {"source": "gaussian-regression", "options": {"rows": 40, "features": 1}}
+    changes = {"workers": 40, "clock": "real", "eval_every": 20, "server.quorum": 3, "data": data}
+    rounds = train(changes, meddler(rank=1, pause=0.003), ranks=2).rounds
+    assert rounds["bytes_up"].mean() < 20 * (24 + 24)
