@@ -28,6 +28,9 @@ class Payload:
     codec: Codec
     buffer: np.ndarray
 
+    def __repr__(self) -> str:
+        return f"<Payload of {self.nbytes:,} bytes for shape {self.codec.layout.shapes['array']}>"
+
     @property
     def nbytes(self) -> int:
         return self.buffer.nbytes
@@ -201,7 +204,7 @@ class ErrorFeedback:
         if np.shape(residual) != array.shape:
             raise InputError(
                 f"The residual has shape {np.shape(residual)}, and this array {array.shape}. "
-                "Use one ErrorFeedback for each tensor."
+                "Use one ErrorFeedback for each tensor, and assign None to reset its residual."
             )
         self._codec = codec_for(self.compressor, Layout({"array": array.shape}, array.dtype))
         self._bound = self.residual = np.array(residual, array.dtype, order="C")
@@ -211,6 +214,8 @@ def codec_for(compressor: Compressor | None, layout: Layout, scope: str = "tenso
     """Bind any compressor, or None for no compression, to a model's tensors."""
     if compressor is None:
         return DenseCodec(layout)
+    if isinstance(compressor, str | type):
+        raise InputError(f"compressor is {compressor!r}: pass an object, such as MaxPool(10).")
     if isinstance(compressor, Sparsifier):
         return compressor.codec(layout)
     return CustomCodec(layout, compressor, scope)

@@ -57,6 +57,8 @@ def _explain(errors: list[ErrorDetails], schema: type[Table]) -> str:
 
 def _nearest_key(path: list[str], keys: list[str]) -> str:
     table, name = ".".join(path[:-1]), path[-1]
+    if name == "epochs":
+        return "Training is counted in 'rounds', each of which takes one batch from every worker."
     siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == table}
     elsewhere = {key.rpartition(".")[2]: key for key in reversed(keys)}
     if not (nearest := get_close_matches(name, elsewhere | siblings, n=1)):

@@ -23,6 +23,8 @@ from mpigc.randomness import derive_key
 CHUNK_FEATURES = 1 << 20
 FEWEST_ROWS, MOST_ROWS = 16, 1024
 
+_FACTORY = "Name a function or class that takes (input_shape, outputs) and builds the module."
+
 
 def build_torch_model(
     table: ModelTable, description: Description, dtype: np.dtype, seed: int, local_rank: int
@@ -80,7 +82,11 @@ def _make_module(table: ModelTable, description: Description, options: dict[str,
     if table.kind in NETWORKS:
         reference = f"mpigc.models.networks:{NETWORKS[table.kind].__name__}"
         _check_options(table.kind, options)
-    names = inspect.signature(plugins.load(reference)).parameters
+    if isinstance(factory := plugins.load(reference), nn.Module):
+        raise InputError(f"model.kind: {table.kind} is a module that is built already. {_FACTORY}")
+    names = inspect.signature(factory).parameters
+    if not names:
+        raise InputError(f"model.kind: {table.kind} takes no arguments. {_FACTORY}")
     if description.vocabulary is not None and "vocabulary_size" in names:
         options = options | {"vocabulary_size": len(description.vocabulary)}
     module = plugins.call(reference, tuple(description.input_shape), description.outputs, **options)
@@ -134,6 +140,7 @@ def _try_out(
             if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
                 module(inputs)
             before = {name: buffer.clone() for name, buffer in module.named_buffers()}
+            weights = {name: p.clone() for name, p in module.named_parameters() if p.requires_grad}
             if not torch.is_tensor(outputs := module(inputs)):
                 raise TypeError(f"forward returns {type(outputs).__name__}, not one tensor")
             targets = _trial_targets(table, description, inputs, outputs)
@@ -147,6 +154,13 @@ def _try_out(
         ) from error
     if not torch.is_tensor(value) or value.numel() != 1:
         raise InputError(f"model.loss: {table.loss} must return one tensor: the batch's mean loss.")
+    for name, old in weights.items():
+        if not old.equal(module.get_parameter(name)) and not old.isnan().any():
+            raise InputError(
+                f"model.kind: {table.kind} changes its parameter {name} in forward, as max_norm "
+                "does, so the workers' models would drift apart. Compute the changed tensor as a "
+                "new one, or turn the option off."
+            )
     changing = [name for name, old in before.items() if not old.equal(module.get_buffer(name))]
     smallest_batch = 1 if _trains_on(module, inputs[:1]) else 2
     for name in changing:

@@ -15,6 +15,7 @@ from mpigc.randomness import derive_key
 from mpigc.torch import ranks
 from mpigc.torch.buffers import SharedBuffers
 from mpigc.torch.exchange import Exchange, Feedback
+from mpigc.torch.replicas import require_alike, start_alike
 from mpigc.torch.saved import own_share
 from mpigc.torch.sparse_sgd import can_step_sparsely, step_sparsely
 
@@ -49,15 +50,13 @@ class DistributedOptimizer(Optimizer):
             raise InputError(f"momentum is {momentum!r}: use a number from 0 below 1.")
         if isinstance(compressor, ErrorFeedback):
             compressor = compressor.compressor
-        if isinstance(compressor, str | type):
-            raise InputError(f"compressor is {compressor!r}: pass an object, such as MaxPool(10).")
         self.optimizer, self.compressor, self.warmup_steps = optimizer, compressor, warmup_steps
         self.steps = self.skipped_steps = self.bytes_sent = 0
         self._seed = getattr(compressor, "seed", None) or 0
         self._feedback = "memory" if error_feedback and compressor is not None else "none"
-        self._momentum = momentum
+        self._momentum, self._found_alike = momentum, False
         self._averaged: ExitStack | None = None  # from `synchronize` to the next step or backward
-        _start_alike([*model.parameters(), *model.buffers(), *self._parameters()])
+        start_alike([*model.parameters(), *model.buffers(), *self._parameters()])
         self._buffers = SharedBuffers(model)
         self._exchange = Exchange(self._trainable(), compressor, self._feedback, momentum)
 
@@ -103,7 +102,7 @@ class DistributedOptimizer(Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.optimizer.add_param_group(param_group)
-        _start_alike(self.param_groups[-1]["params"])
+        start_alike(self.param_groups[-1]["params"])
 
     def state_dict(self) -> dict[str, Any]:
         """Return the wrapped optimizer's state with this rank's residuals. One rank may call it."""
@@ -136,6 +135,9 @@ class DistributedOptimizer(Optimizer):
                 parameter.grad = None  # frozen since `backward`: this is one rank's gradient
         key = derive_key(self._seed, "wrapper", self.steps, ranks.rank())
         finite = exchange.run(key, compress=self.steps >= self.warmup_steps)
+        if not self._found_alike:
+            require_alike(exchange.parameters)
+            self._found_alike = True
         self._buffers.average()
         self.steps += 1
         self.bytes_sent += exchange.codec.nbytes
@@ -194,17 +196,3 @@ class DistributedOptimizer(Optimizer):
 
     def _trainable(self) -> dict[int, Tensor]:
         return {number: p for number, p in enumerate(self._parameters()) if p.requires_grad}
-
-
-def _start_alike(tensors: list[Tensor]) -> None:
-    distinct = list(dict.fromkeys(tensors))
-    ranks.meet(ranks.Meeting.START)
-    described = ranks.world().share(str([(t.shape, t.dtype, t.requires_grad) for t in distinct]))
-    for rank, description in enumerate(described):
-        if description != described[0]:
-            raise InputError(
-                f"The model on rank {rank} differs from rank 0's in its tensors' shapes, dtypes "
-                "or requires_grad. Build the same model on every rank."
-            )
-    for tensor in distinct:
-        ranks.broadcast(tensor)

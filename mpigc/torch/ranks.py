@@ -55,14 +55,22 @@ def meet(purpose: Meeting, signal: bool = False, rows: np.ndarray | None = None)
     team.wait([counting])
     *present, signals = counts.tolist()
     if max(present) < team.size:
-        doing = [f"{n} {kind.value}" for n, kind in zip(present, Meeting, strict=True) if n]
-        _disagreements.append(
-            f"The ranks are out of step: {', '.join(doing)}. Every rank must take the same number "
-            "of steps: mpigc.torch.shard(dataset) gives each the same number of samples."
-        )
+        _disagreements.append(_explain(dict(zip(Meeting, present, strict=True))))
         raise TrainingError(_disagreements[0])
     team.wait(gathering)
     return signals > 0
+
+
+def _explain(present: dict[Meeting, int]) -> str:
+    doing = [
+        f"{count} {'is' if count == 1 else 'are'} {kind.value}"
+        for kind, count in present.items()
+        if count
+    ]
+    mend = "Every rank must make these calls, in the same order."
+    if present[Meeting.STEP] and not present[Meeting.GATHER]:
+        mend += " mpigc.torch.shard(dataset) gives each the same number of steps."
+    return f"The ranks are out of step: {' and '.join(doing)}. {mend}"
 
 
 def rank() -> int:

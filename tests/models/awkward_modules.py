@@ -73,3 +73,14 @@ class SumOfWeights(nn.Module):
 
     def forward(self, features):
         return features @ (self.first.t() + self.second.t())
+
+
+def renormalised(input_shape, outputs, vocabulary_size):
+    return nn.EmbeddingBag(vocabulary_size, outputs, max_norm=0.01)
+
+
+def without_arguments():
+    return ready_made
+
+
+ready_made = nn.Linear(4, 3)

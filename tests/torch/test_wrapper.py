@@ -149,10 +149,23 @@ def test_on_two_ranks(mpiexec):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     "fault, message",
-    [("1 / 0", "ZeroDivisionError"), ("sys.exit()", "1 calling mpigc.torch.mean, 1 exiting")],
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("sys.exit()", "1 is taking an optimizer step and 1 is exiting"),
+        ("model.bias.data += 1", "weights on rank 1"),
+    ],
 )
-def test_a_rank_that_fails_or_leaves_early_ends_the_job(mpiexec, fault, message):
-    script = f"import sys, mpigc.torch as t\nif t.rank() == 1: {fault}\nt.mean(1.0)"
+def test_a_rank_that_fails_or_strays_ends_the_job(mpiexec, fault, message):
+    script = f"""
+import sys, torch, mpigc
+model = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(model.parameters())
+optimizer = mpigc.torch.DistributedOptimizer(optimizer, model, mpigc.compression.MaxPool(2))
+if mpigc.torch.rank() == 1:
+    {fault}
+model(torch.ones(4)).sum().backward()
+optimizer.step()
+"""
     done = mpiexec(2, "-c", script, status=None)
     assert done.returncode != 0 and message in done.stderr
 

@@ -23,7 +23,10 @@ def find(wanted: Sequence[str], names: Sequence[str], where: str, what: str) -> 
         alike = places[fold(name)]
         matches = [place for place in alike if names[place] == name] or alike
         if not matches:
-            raise InputError(f"{where} has no {what} {name!r}. {suggest(name, names[:200])}")
+            several = 'Give several as a list: ["a", "b"].' if "," in name else ""
+            raise InputError(
+                f"{where} has no {what} {name!r}. {several or suggest(name, names[:200])}"
+            )
         if len(matches) > 1:
             raise InputError(f"{where} has more than one {what} {name!r}. Rename one.")
         found += matches
