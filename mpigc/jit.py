@@ -20,11 +20,11 @@ ENTRIES_PER_THREAD = 1 << 19
 _threads = 1
 
 
-def kernel(**options: Any) -> Callable[[Function], Function]:
+def kernel(nogil: bool = True, **options: Any) -> Callable[[Function], Function]:
     """Compile a function with Numba on first call, and keep the machine code on disk."""
 
     def decorate(function: Function) -> Function:
-        compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(nogil=nogil, error_model="numpy", **options)(function)
         if is_jitted(compiled):  # not under NUMBA_DISABLE_JIT
             cache_on_disk(compiled)
         return compiled

@@ -23,6 +23,7 @@ from mpigc.layout import Layout
 
 _MOST_ENTRIES = 2**32  # indices are uint32
 _SMALL = 1 << 19  # entries below which a call's overhead shows, and threads do not pay
+_SHARED_SEARCH = 8  # a thread needs this many times the usual entries, to repay joining its finds
 
 
 class TopKCodec(SparseCodec):
@@ -59,9 +60,13 @@ class TopKCodec(SparseCodec):
         for first, last, wanted, entry in self.groups[large].tolist():
             group = row, factor, self.runs[first:last], wanted
             floor = estimate_floor(*group)
-            parts = spread(gather, last - first, (last - first) * RUN, *group, floor)
-            found, values = map(np.concatenate, zip(*parts, strict=True))
-            _send(row, choose(*group, (found, values)), indices, entry, self.half)
+            parts = spread(
+                gather, last - first, (last - first) * RUN // _SHARED_SEARCH, *group, floor
+            )
+            found: Any = parts[0]
+            if len(parts) > 1:
+                found = tuple(map(np.concatenate, zip(*parts, strict=True)))
+            _send(row, choose(*group, found), indices, entry, self.half)
         small, ends, runs = self.groups[~large], lengths[~large].cumsum(), lengths[~large].sum()
 
         def select_small(first: int, last: int) -> None:
@@ -131,7 +136,7 @@ def _select_rows(
         write_positions(row[PAYLOAD] + value_bytes, runs[-1, 1] + runs[-1, 2], indices)
 
 
-@kernel()
+@kernel(nogil=False)  # releasing the GIL would take a twentieth of the call
 def _select_small(
     vector: np.ndarray,
     residual: np.ndarray,

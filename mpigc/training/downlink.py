@@ -30,10 +30,10 @@ class CompressedDownlink:
         return next_state
 
 
-def rehearse_patches(model: Model) -> None:
+def rehearse_patches(model: Model, tracked: bool) -> None:
     """Load the kernels that write and apply patches."""
     vector = np.zeros(1, model.dtype)
-    log = ChangeLog(vector)
+    log = ChangeLog(vector, tracked)
     log.update(vector, 1)
     for version in (0, 1):
         apply_patch(vector, log.patch(version))

@@ -104,7 +104,7 @@ class Host:
                     self._begin(round)
                     self._bundle(self._ring[:rows])
             self._encoder.commit(marked(self._order, 0, self._nobody))
-            rehearse_patches(self._model)
+            rehearse_patches(self._model, tracked=False)  # a host only applies them
 
     def serve(self, stop: StopRequest) -> Outcome:
         """Work until the server says that the run is over."""

@@ -146,7 +146,7 @@ class ServerMode(Mode):
             return
         if self._host:
             self._host.rehearse()
-        rehearse_patches(self._problem.model)
+        rehearse_patches(self._problem.model, tracked=self._job.compressed)
         crew, first = self._crew, np.zeros(1, np.int64)
         combiner = Combiner(crew.formats.usual.codec, self._job.feedback, 1)
         for format in (crew.formats.first, crew.formats.usual):
