@@ -139,15 +139,24 @@ def _mark_block(terms: Any, index: int, count: int, work: Any, floor: int) -> in
     return marks if count == 64 else marks & ((1 << count) - 1)
 
 
+@inner
+def room_for(runs: int, wanted: int) -> int:
+    """Return the length of the arrays that `gather` needs."""
+    return min(2 * wanted + 2 * RUN, runs * RUN) + RUN
+
+
 @kernel()
 def gather(
-    first: Any, last: int, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: Any
-) -> Entries:
-    """Take out candidates that include the best `wanted` of those that reach `floor`."""
-    room = min(2 * wanted + 2 * RUN, (last - first) * RUN)
-    indices, values = np.empty(room + 4, np.uint32), np.empty(room + RUN, type(factor))
+    row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, floor: Any, found: Entries
+) -> int:
+    """Take out candidates that include the best `wanted` of those that reach `floor`.
+
+    Write them to `found`, and return how many there are.
+    """
+    indices, values = found
+    room = len(values) - RUN
     count = 0
-    for run in runs[first:last]:
+    for run in runs:
         start, stop, terms = run[1], run[1] + run[2], terms_of(row, factor, run[0])
         if count + run[2] > room:
             floor, count = _keep_best(row[KEPT], indices, values[:count], wanted), wanted
@@ -163,19 +172,21 @@ def gather(
         for candidate in range(np.uint64(earlier), np.uint64(count)):
             values[candidate] = work[indices[candidate]]
             work[indices[candidate]] = 0
-    return indices[:count], values[:count]
+    return count
 
 
 @kernel()
-def choose(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, found: Entries) -> Entries:
-    """Return the best of the candidates or, if they are too few, of a pass without a floor."""
+def choose(
+    row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int, found: Entries, count: int
+) -> Entries:
+    """Return the best of `count` candidates or, if they are too few, of a pass without a floor."""
     indices, values = found
-    if len(values) < wanted:
-        again, zero = row.copy(), np.int64(0)
+    if count < wanted:
+        again = row.copy()
         if row[KEPT]:  # the sums are there already
-            _put_back(row[KEPT], indices, values)
+            _put_back(row[KEPT], indices, values[:count])
             again[BASE] = 0
             again[SOURCES:] = row[KEPT]
-        indices, values = gather(zero, len(runs), again, factor, runs, wanted, zero)
-    _keep_best(row[KEPT], indices, values, wanted)
+        count = gather(again, factor, runs, wanted, np.int64(0), found)
+    _keep_best(row[KEPT], indices, values[:count], wanted)
     return indices[:wanted], values[:wanted]

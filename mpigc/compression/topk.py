@@ -1,10 +1,11 @@
 """Top-K: the values of largest magnitude, and their indices in the Elias–Fano code."""
 
+import threading
 from typing import Any
 
 import numpy as np
 
-from mpigc.compression.candidates import Entries, choose, estimate_floor, gather
+from mpigc.compression.candidates import Entries, choose, estimate_floor, gather, room_for
 from mpigc.compression.flow import (
     BASE,
     KEPT,
@@ -23,7 +24,6 @@ from mpigc.layout import Layout
 
 _MOST_ENTRIES = 2**32  # indices are uint32
 _SMALL = 1 << 19  # entries below which a call's overhead shows, and threads do not pay
-_SHARED_SEARCH = 8  # a thread needs this many times the usual entries, to repay joining its finds
 
 
 class TopKCodec(SparseCodec):
@@ -39,9 +39,11 @@ class TopKCodec(SparseCodec):
         super().__init__(layout, entries, position_bytes(layout.size, entries), half)
         one_small_tensor = len(layout.shapes) == 1 and 0 < layout.size < _SMALL
         self._small_size = layout.size if one_small_tensor else None
+        self._blank = np.zeros(self.nbytes * one_small_tensor, np.uint8)
         # A group is (first run, last run, entries to keep, their place in the payload).
         run_spans, wanted = np.searchsorted(self.runs[:, 1], self.quotas[:, :2]), self.quotas[:, 2]
         self.groups = np.column_stack([run_spans, wanted, wanted.cumsum() - wanted])
+        self._kept_lists: dict[tuple[int, int], Entries] = {}
         # Runs and groups as one array, since each argument slows a call down.
         self._table = np.vstack([np.pad(self.runs, [(0, 0), (0, 1)]), self.groups])
 
@@ -58,15 +60,8 @@ class TopKCodec(SparseCodec):
         indices, lengths = np.empty(self.entries, np.uint32), self.groups[:, 1] - self.groups[:, 0]
         large = 2 * useful_threads(self.layout.size) * lengths > len(self.runs)
         for first, last, wanted, entry in self.groups[large].tolist():
-            group = row, factor, self.runs[first:last], wanted
-            floor = estimate_floor(*group)
-            parts = spread(
-                gather, last - first, (last - first) * RUN // _SHARED_SEARCH, *group, floor
-            )
-            found: Any = parts[0]
-            if len(parts) > 1:
-                found = tuple(map(np.concatenate, zip(*parts, strict=True)))
-            _send(row, choose(*group, found), indices, entry, self.half)
+            chosen = self._choose_with_threads(row, factor, self.runs[first:last], wanted)
+            _send(row, chosen, indices, entry, self.half)
         small, ends, runs = self.groups[~large], lengths[~large].cumsum(), lengths[~large].sum()
 
         def select_small(first: int, last: int) -> None:
@@ -76,10 +71,34 @@ class TopKCodec(SparseCodec):
         spread(select_small, runs, runs * RUN)
         write_positions(row[PAYLOAD] + self.value_bytes, self.layout.size, indices)
 
+    def _choose_with_threads(
+        self, row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int
+    ) -> Entries:
+        parts = np.array_split(runs, min(len(runs), useful_threads(len(runs) * RUN)))
+        room, floor = room_for(len(parts[0]), wanted), estimate_floor(row, factor, runs, wanted)
+        found = self._lists(len(parts) * room)
+
+        def search(part: int, _: int) -> int:
+            own = slice(part * room, (part + 1) * room)
+            return gather(row, factor, parts[part], wanted, floor, (found[0][own], found[1][own]))
+
+        total, *others = spread(search, len(parts), len(runs) * RUN)
+        for part, count in enumerate(others, 1):
+            for array in found:
+                array[total : total + count] = array[part * room : part * room + count]
+            total += count
+        return choose(row, factor, runs, wanted, found, total)
+
+    def _lists(self, length: int) -> Entries:
+        """Keep a calling thread's lists of candidates: fresh pages would cost what threads save."""
+        if (key := (threading.get_ident(), length)) not in self._kept_lists:
+            self._kept_lists[key] = np.empty(length, np.uint32), np.empty(length, self.layout.dtype)
+        return self._kept_lists[key]
+
     def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
         """Do all for a small vector in one call, since the calls would cost more than the work."""
         if residual is not None and len(residual) == len(vector) == self._small_size:
-            out = np.zeros(self.nbytes, np.uint8)
+            out = self._blank.copy()
             if _select_small(vector, residual, out, self._table, self.value_bytes, self.half):
                 return out
         return super().compress(vector, key, residual)
@@ -111,11 +130,15 @@ def _select_groups(
     indices: np.ndarray,
     half: bool,
 ) -> None:
+    room = 0
+    for group in groups:
+        room = max(room, room_for(group[1] - group[0], group[2]))
+    found = np.empty(room, np.uint32), np.empty(room, type(factor))
     for group in groups:
         own, wanted = runs[group[0] : group[1]], group[2]
         floor = estimate_floor(row, factor, own, wanted)
-        found = gather(np.int64(0), len(own), row, factor, own, wanted, floor)
-        _send(row, choose(row, factor, own, wanted, found), indices, group[3], half)
+        count = gather(row, factor, own, wanted, floor, found)
+        _send(row, choose(row, factor, own, wanted, found, count), indices, group[3], half)
 
 
 @kernel()
