@@ -82,7 +82,7 @@ class DistributedOptimizer(Optimizer):
         if self._averaged is None:
             finite = self._communicate()
             if finite and can_step_sparsely(self.optimizer, self._exchange):
-                return self._step_sparsely()
+                return step_sparsely(self.optimizer, self._exchange)
             self._assign_means(finite)
         self._forget_average()
         return self.optimizer.step()
@@ -159,17 +159,6 @@ class DistributedOptimizer(Optimizer):
                 parameter.grad = mean
             else:
                 parameter.grad = torch.empty_like(parameter).copy_(mean)
-
-    def _step_sparsely(self) -> None:
-        step_sparsely(self.optimizer, self._exchange)
-        # A step without gradients changes nothing, but hooks and schedulers see that it was taken.
-        parameters = self._exchange.parameters
-        gradients = [parameter.grad for parameter in parameters]
-        for parameter in parameters:
-            parameter.grad = None
-        self.optimizer.step()
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
 
     def _evaluate(self, closure: Callable[[], Any]) -> Any:
         loss = closure()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from mpigc.compression import SparseCodec
 from mpigc.torch import ranks
@@ -34,3 +35,26 @@ def step_sparsely(optimizer: torch.optim.Optimizer, exchange: Exchange) -> None:
         torch.autograd.graph.increment_version(parameter)
     addresses = np.array([parameter.data_ptr() for parameter in parameters])
     codec.add_to_tensors(addresses, exchange.payloads, factors)
+    if _is_watched(optimizer):
+        _step_without_gradients(optimizer, parameters)
+
+
+def _is_watched(optimizer: torch.optim.Optimizer) -> bool:
+    """Say whether hooks or a scheduler, which wraps `step`, must see that a step was taken."""
+    hooks = (
+        optimizer._optimizer_step_post_hooks,
+        _global_optimizer_pre_hooks,
+        _global_optimizer_post_hooks,
+    )
+    return "step" in vars(optimizer) or any(hooks)
+
+
+def _step_without_gradients(
+    optimizer: torch.optim.Optimizer, parameters: list[torch.Tensor]
+) -> None:
+    gradients = [parameter.grad for parameter in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    optimizer.step()
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient

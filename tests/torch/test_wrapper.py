@@ -51,6 +51,16 @@ def test_schedulers_hooks_groups_and_accumulation_work_on_the_sparse_path(schedu
     assert_close(keep_all, expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_scheduler_alone_sees_sparse_steps():
+    model = nn.Linear(4, 3)
+    inner = SGD(model.parameters(), 0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(inner, 1, 0.5)
+    train(model, DistributedOptimizer(inner, model, MaxPool(2)), torch.randn(6, 4))
+    scheduler.step()  # it warns if it has seen no step
+    assert scheduler.get_last_lr() == [0.05]
+
+
 def test_a_random_compressors_seed_decides_its_draws():
     def trained(seed):
         own = copy.deepcopy(model)
