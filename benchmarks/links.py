@@ -175,7 +175,9 @@ def tune(name: str) -> list[str]:
 
 def on_ranks(task: str, name: str = "") -> object:
     if task == "compressed":
-        return step_seconds([ALONE, NUMPY_ALONE, *PEERS, *OURS], compressed=True)
+        # PowerSGD is up to a quarter slower in turns that follow those which flood the link.
+        close = step_seconds([ALONE, NUMPY_ALONE, *PEERS[2:], *OURS], compressed=True)
+        return close | step_seconds(list(PEERS[:2]), compressed=True, turns=3)
     if task == "dense":
         return step_seconds([ALONE, NUMPY_ALONE, PEERS[0], *OURS], compressed=False)
     if task == "tune":
