@@ -1,6 +1,6 @@
 """mpigc against PyTorch DDP on two ranks: an MLP 784-2048-1024-10, with batches of 32 from MNIST.
 
-    python -m benchmarks.links            # a step's time, about 3 minutes
+    python -m benchmarks.links            # a step's time, about 2 minutes
     python -m benchmarks.links accuracy   # time to 97%, about 10 minutes
     python -m benchmarks.links tune       # the search that gave RATES, about 10 minutes
 
