@@ -4,7 +4,6 @@ import copy
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mpigc import InputError, jit
@@ -170,6 +169,7 @@ def test_a_change_is_packed_as_the_difference_would_be(codec, gradients):
 
 
 def test_separate_tensors_encode_as_the_flat_vector(codec, gradients):
+    torch = pytest.importorskip("torch")
     flat, separate = Encoder(codec, "memory", 3), Encoder(codec, "memory", 3)
     for unused in ("kernel", "long"):
         vector, out = gradients(1), dirty_rows(codec, 1)
@@ -179,6 +179,9 @@ def test_separate_tensors_encode_as_the_flat_vector(codec, gradients):
         assert separate.encode_tensors(1, tensors, int(KEYS[1]), out[0])
         assert_array_equal(out, encode(flat, vector, STREAMS[1:2]))
     assert_same_state(separate.state(), flat.state())
+    too_long = [torch.zeros(size + 1) for size in codec.layout.sizes]
+    with pytest.raises(ValueError, match="expected"):
+        separate.encode_tensors(0, too_long, 0, out[0])
 
 
 def test_a_copied_encoder_has_its_own_state(codec, gradients):
@@ -228,9 +231,6 @@ def test_arrays_of_the_wrong_size_are_refused(codec, gradients):
         encoder.encode(STREAMS, vectors, KEYS, out[:2])
     with pytest.raises(ValueError, match="adjacent"):
         encoder.encode(STREAMS, np.asfortranarray(vectors), KEYS, out)
-    with pytest.raises(ValueError, match="expected"):
-        tensors = [torch.zeros(size + 1) for size in codec.layout.sizes]
-        Encoder(codec, "memory", 1).encode_tensors(0, tensors, 0, out[0])
     with pytest.raises(IndexError):
         Encoder(codec, "memory", 2).encode(STREAMS, vectors, KEYS, out)
     with pytest.raises(IndexError):
