@@ -79,20 +79,22 @@ class Codec(ABC):
 
     def pack_change(self, vector: np.ndarray, old: np.ndarray, key: int) -> np.ndarray:
         """Return the payload of `vector − old`, as a row. Neither is changed."""
-        out = np.empty((1, self.nbytes), np.uint8)
-        flow = self.flow_of_rows(vector[None], np.array([key], np.uint64), out)
-        flow[0, BASE] = checked_address(old, vector.shape, vector.dtype)
-        self.select(self.screen(flow, out), -self.one)
-        return out
+        base = checked_address(old, vector.shape, vector.dtype)
+        return self._pack_one(vector, key, -self.one, base, kept=0)
 
     def compress(self, vector: np.ndarray, key: int, residual: np.ndarray | None) -> np.ndarray:
         """Return the payload of one contiguous vector, with memory in `residual` if given."""
+        base = 0 if residual is None else checked_address(residual, vector.shape, vector.dtype)
+        return self._pack_one(vector, key, self.one, base, kept=base)[0]
+
+    def _pack_one(
+        self, vector: np.ndarray, key: int, factor: Any, base: int, kept: int
+    ) -> np.ndarray:
         out = np.empty((1, self.nbytes), np.uint8)
         flow = self.flow_of_rows(vector[None], np.array([key], np.uint64), out)
-        if residual is not None:
-            flow[0, BASE] = flow[0, KEPT] = checked_address(residual, vector.shape, vector.dtype)
-        self.select(self.screen(flow, out), self.one)
-        return out[0]
+        flow[0, BASE], flow[0, KEPT] = base, kept
+        self.select(self.screen(flow, out), factor)
+        return out
 
     def add(
         self, target: np.ndarray, payloads: np.ndarray, rows: np.ndarray, weights: np.ndarray
