@@ -44,7 +44,8 @@ class Exchange(ABC):
     def traffic(self, round: int) -> Row: ...
 
     def rehearse(self, slots: np.ndarray, zeros: Any) -> None:
-        for round in (self._job.rounds, 0):  # the first rounds may be a dense warm-up
+        # A dense warm-up comes last, since its total hides the payloads until the next `share`.
+        for round in sorted({0, self._job.compression.warmup_rounds}, reverse=True):
             self.put(round, slots, zeros)
             self.add_messages(np.zeros(self._split, self._model.dtype), 1.0)
 
