@@ -36,8 +36,8 @@ from mpigc.randomness import random_bits
 
 Entries = tuple[np.ndarray, np.ndarray]  # ascending uint32 indices, and their values
 
-_FEW = 4
-_ABOVE_ALL = (1 << 63) - 1
+_FEW = 4  # up to this rank, a pass for each costs less than a histogram
+_ABOVE_ALL = (1 << 63) - 1  # finite magnitudes
 
 
 @kernel()

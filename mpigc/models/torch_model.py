@@ -78,7 +78,10 @@ class TorchModel:
             tensors, statistics = self.separate_gradients(state, samples, batches, batch)
             pieces = result[batch].split_with_sizes([*self.parameters.sizes, len(statistics)])
             for piece, tensor in zip(pieces, [*tensors, statistics], strict=True):
-                piece.zero_() if tensor is None else piece.copy_(tensor.view(-1))
+                if tensor is None:
+                    piece.zero_()
+                else:
+                    piece.copy_(tensor.view(-1))
 
     def separate_gradients(
         self, state: Any, samples: Samples, batches: Batches, batch: int

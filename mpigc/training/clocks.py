@@ -29,11 +29,11 @@ class Clock(ABC):
     def __init__(self, problem: Problem, crew: Crew, decoder: Decoder, delays: Delays) -> None:
         self._job, self._crew, self._delays = problem.job, crew, delays
         quorum = self._job.server.replies_needed(self._job.workers)
-        self.rule = ClosingRule(decoder.exact_test(), quorum)
+        self._rule = ClosingRule(decoder.exact_test(), quorum)
         self.deadline = build_deadline(self._job)
 
     def rehearse(self) -> None:
-        self.rule.add(self._crew.take_arrivals(), 1)
+        self._rule.add(self._crew.take_arrivals(), 1)
 
     @abstractmethod
     def collect(self, round: int) -> Row:
@@ -100,12 +100,12 @@ class RealClock(Clock):
             if len(workers) or deaths != crew.deaths:
                 deaths, seconds = crew.deaths, time.perf_counter() - started
                 left = _note_arrivals(workers, seconds, latency, awaited, crew.living)
-                closing = self.rule.add(workers, left)
+                closing = self._rule.add(workers, left)
             if closing is None and self._stop_requested():
                 raise Interrupted
             return closing is not None
 
-        self.rule.reset()
+        self._rule.reset()
         started = time.perf_counter()
         crew.summon()
         seconds = min(timeout - (time.perf_counter() - started), self._job.stall_timeout)
@@ -162,8 +162,8 @@ class VirtualClock(Clock):
         in_time = np.flatnonzero((arrival <= timeout) & (arrival < math.inf))
         in_time = in_time[arrival[in_time].argsort()]
         awaited = np.count_nonzero(self._crew.living) - len(in_time) if timeout < math.inf else 0
-        self.rule.reset()
-        if (closing := self.rule.add(in_time, int(awaited))) is None:
+        self._rule.reset()
+        if (closing := self._rule.add(in_time, int(awaited))) is None:
             return timeout, ClosedBy.TIMEOUT
         needed, closed_by = closing
         return arrival[in_time[:needed]].max(initial=0), closed_by
