@@ -20,6 +20,7 @@ from typing import Any
 import numba
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 _PATIENCE = 60  # seconds to wait for another rank's compiler, which may have been frozen
 
@@ -84,6 +85,11 @@ class _Cache(caching.FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file: Any = _Files(self.cache_path, function)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba's own first imports all that it needs to compile, which is a fifth of a start."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     @contextmanager
     def turn(self, signature: Any, codegen: Any) -> Iterator[None]:

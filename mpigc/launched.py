@@ -12,7 +12,7 @@ from mpigc.errors import InputError, TrainingError
 
 
 def main(request_path: Path, error_path: Path) -> int:
-    from mpigc.runner import print_error, train_here
+    from mpigc.runner import load_libraries, print_error, train_here
     from mpigc.training.request import Request
 
     def report(text: str) -> None:
@@ -27,6 +27,7 @@ def main(request_path: Path, error_path: Path) -> int:
         report(f"Another job is writing this output in {request_path.parent}. Choose another.")
         return InputError.exit_status
     sys.path += [entry for entry in request.import_paths if entry not in sys.path]
+    load_libraries(request.job)
     try:
         return 0 if train_here(request, None, report) else INTERRUPTED
     except (InputError, TrainingError) as error:

@@ -1,10 +1,13 @@
 """`mpigc.run`: train here, in a launch already made, or on new ranks."""
 
+import gc
 import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,15 +60,30 @@ def request_run(
     return Request(job.replace({"sweep": None}), str(path), resume, overwrite, progress)
 
 
-def execute(request: Request, ranks: int | None) -> bool:
+def execute(request: Request, ranks: int | None, own_process: bool = False) -> bool:
     """Carry out a request, and return whether the run finished rather than being interrupted."""
     if ranks is not None and ranks < 1:
         raise InputError(f"A job needs at least one rank, not {ranks}.")
-    if launched():
-        return train_here(request, ranks, print_error)
-    if (ranks := ranks or default_ranks(request.job)) == 1:
-        return train_here(request, ranks, print_error)
-    return _train_on_new_ranks(request, ranks)
+    if not launched() and (ranks := ranks or default_ranks(request.job)) > 1:
+        return _train_on_new_ranks(request, ranks)
+    if own_process:
+        load_libraries(request.job)
+    return train_here(request, ranks, print_error)
+
+
+def load_libraries(job: Job) -> None:
+    """Import what the job needs, and hide it from the garbage collector for good.
+
+    Searching it takes a sixth of a start and most of an exit. Whatever else exists by now is hidden
+    too, so call this only in a process of mpigc's own, and before it runs a user's code.
+    """
+    gc.disable()
+    import_module("mpigc.training.session")
+    if job.model.uses_torch:
+        with suppress(ImportError):  # building the model says how to install it
+            import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 def default_ranks(job: Job) -> int:

@@ -40,7 +40,7 @@ def run(
 def train_and_summarise(request: "Request", ranks: int | None) -> None:
     from mpigc.runner import execute
 
-    finished = execute(request, ranks)
+    finished = execute(request, ranks, own_process=True)
     if _speaks() and request.progress:
         from mpigc.record.run import Run
         from mpigc.record.summary import print_summary

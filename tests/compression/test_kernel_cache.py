@@ -73,3 +73,9 @@ def test_a_read_only_home_leaves_a_private_temporary_folder(start, tmp_path):
     assert start("1") == (["2"], 1)
     saved.parent.chmod(0o777)  # code that others could have written is not loaded
     assert start("1") == (["2"], 1)
+
+
+def test_a_warm_start_leaves_the_compiler_unloaded(start):
+    loaded = "int('numba.cpython.randomimpl' in sys.modules)"
+    assert start("1") == (["2"], 1)
+    assert start(f"advance(0) * {loaded}") == (["1"], 0)
