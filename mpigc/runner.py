@@ -64,8 +64,10 @@ def execute(request: Request, ranks: int | None, own_process: bool = False) -> b
     """Carry out a request, and return whether the run finished rather than being interrupted."""
     if ranks is not None and ranks < 1:
         raise InputError(f"A job needs at least one rank, not {ranks}.")
-    if not launched() and (ranks := ranks or default_ranks(request.job)) > 1:
-        return _train_on_new_ranks(request, ranks)
+    if not launched():
+        ranks = ranks or default_ranks(request.job)
+        if ranks > 1:
+            return _train_on_new_ranks(request, ranks)
     if own_process:
         load_libraries(request.job)
     return train_here(request, ranks, print_error)

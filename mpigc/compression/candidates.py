@@ -24,54 +24,21 @@ from mpigc.compression.flow import (
 from mpigc.compression.machine import (
     LANES,
     bits_at_least,
-    leading_zeros,
-    magnitude,
+    count_bits,
+    entries_of,
+    load,
+    magnitudes,
     pointer,
     prefetch,
     repeated,
+    store_marked,
 )
 from mpigc.compression.positions import list_marks
+from mpigc.compression.ranking import nth_largest
 from mpigc.jit import kernel
 from mpigc.randomness import random_bits
 
 Entries = tuple[np.ndarray, np.ndarray]  # ascending uint32 indices, and their values
-
-_FEW = 4  # up to this rank, a pass for each costs less than a histogram
-_ABOVE_ALL = (1 << 63) - 1  # finite magnitudes
-
-
-@kernel()
-def _nth_largest(values: np.ndarray, rank: int) -> tuple[int, int]:
-    """Return the magnitude of that rank (from 1), and how many of its ties are within the rank."""
-    while rank > _FEW:  # each turn narrows them to a histogram's bucket that has the rank
-        low = high = magnitude(values[0])
-        for index in range(len(values)):
-            low, high = min(low, magnitude(values[index])), max(high, magnitude(values[index]))
-        if low == high:
-            return low, rank
-        shift = max(0, leading_zeros(min(len(values), 2048)) - leading_zeros(high - low) + 1)
-        bucket = (high - low) >> shift
-        tally = np.zeros(bucket + 1, np.uint32)
-        for index in range(len(values)):
-            tally[np.uint64((magnitude(values[index]) - low) >> shift)] += 1
-        while tally[bucket] < rank:
-            rank -= tally[bucket]
-            bucket -= 1
-        members, count = np.empty(tally[bucket] + 1, values.dtype), 0
-        for index in range(len(values)):
-            members[np.uint64(count)] = values[index]
-            count += (magnitude(values[index]) - low) >> shift == bucket
-        values = members[:count]
-    bound = _ABOVE_ALL
-    while True:  # each turn passes over the largest that are left
-        top = ties = 0
-        for index in range(len(values)):
-            top = max(top, magnitude(values[index]) if magnitude(values[index]) < bound else 0)
-        for index in range(len(values)):
-            ties += magnitude(values[index]) == top
-        if rank <= ties:
-            return top, rank
-        bound, rank = top, rank - ties
 
 
 @inner
@@ -100,24 +67,38 @@ def estimate_floor(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int) 
         prefetch(terms[0], later)
         prefetch(terms[2], later)
         values[sample] = work_entry(terms, index)
-    return _nth_largest(values, rank)[0]
+    return nth_largest(values, rank)[0]
 
 
 @kernel()
 def _keep_best(kept: int, indices: np.ndarray, values: np.ndarray, wanted: int) -> int:
     """Move the best candidates to the front, put the rest back, and return the new floor."""
-    least, ties = _nth_largest(values, wanted)
-    lost_indices = np.empty(len(values) - wanted + 1, indices.dtype)
-    lost_values = np.empty(len(lost_indices), values.dtype)
-    won = 0
-    for candidate in range(len(values)):  # each is written to both lists, to save a branch
-        index, value, lost = indices[candidate], values[candidate], np.uint64(candidate - won)
-        indices[np.uint64(won)] = lost_indices[lost] = index
-        values[np.uint64(won)] = lost_values[lost] = value
-        ties -= magnitude(value) == least
-        won += magnitude(value) >= least + (ties < 0)
-    _put_back(kept, lost_indices[:-1], lost_values[:-1])
+    least, ties = nth_largest(values, wanted)
+    losers = len(values) - wanted
+    lost = np.empty(losers + LANES, indices.dtype), np.empty(losers + LANES, values.dtype)
+    candidates, won, beaten = (entries_of(indices), entries_of(values)), 0, 0
+    for first in range(0, len(values), LANES):
+        count = min(len(values) - first, LANES)
+        block = load(candidates[0], first, count), load(candidates[1], first, count)
+        new, present = magnitudes(block[1]), (1 << count) - 1
+        winners = bits_at_least(new, repeated(least + 1, new))
+        tied = bits_at_least(new, repeated(least, new)) & present & ~winners
+        while tied and ties:
+            winners, tied, ties = winners | tied & -tied, tied & tied - 1, ties - 1
+        won = _append(block, winners, candidates, won)
+        beaten = _append(
+            block, present & ~winners, (entries_of(lost[0]), entries_of(lost[1])), beaten
+        )
+    _put_back(kept, lost[0][:losers], lost[1][:losers])
     return least + 1
+
+
+@inner
+def _append(block: Any, marks: int, lists: Any, count: int) -> int:
+    """Write the marked indices and values after `count` others, and spoil what follows them."""
+    store_marked(lists[0], count, marks, block[0])
+    store_marked(lists[1], count, marks, block[1])
+    return count + count_bits(marks)
 
 
 @inner

@@ -16,7 +16,6 @@ LANES = 16
 SHUFFLED_STEPS = 2, 3, 5
 
 intrinsic: Any = extending.intrinsic  # its type hints miss that callers omit the first argument
-leading_zeros: Any = bit_scans.leading_zeros
 trailing_zeros: Any = bit_scans.trailing_zeros
 
 
@@ -55,6 +54,16 @@ def pointer(_: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(like)(types.int64, like), build
+
+
+@intrinsic
+def entries_of(_: Any, array: Any) -> Any:
+    """Point at a contiguous array. The caller must use the array later, or Numba frees it."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), build
 
 
 def _span(builder: Any, lanes: Lanes, numbers: Any, start: Any, count: Any) -> tuple[Any, ...]:
@@ -125,6 +134,29 @@ def store(_: Any, numbers: Any, start: Any, count: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, span = f"llvm.masked.store.{lanes.suffix}.p0", _span(builder, lanes, *arguments[:3])
         _call(builder, name, ir.VoidType(), arguments[3], *span)
+
+    return types.void(numbers, types.int64, types.int64, lanes), build
+
+
+@intrinsic
+def store_marked(_: Any, numbers: Any, start: Any, marks: Any, lanes: Any) -> Any:
+    """Store the lanes whose bits are set in `marks`, side by side. It may spoil all 16 places."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers, place, marks, vector = arguments
+        # LLVM's portable forms of this either branch on each lane or crash on 64-bit ones.
+        width = 512 // lanes.bits if "+avx512f" in context.codegen().magic_tuple()[2] else 1
+        for first in range(0, LANES, width):
+            order = ir.VectorType(cgutils.int32_t, width)(list(range(first, first + width)))
+            part = builder.shuffle_vector(vector, vector, order)
+            bits = builder.trunc(builder.lshr(marks, marks.type(first)), ir.IntType(width))
+            if width > 1:
+                mask = builder.bitcast(bits, ir.VectorType(cgutils.bool_t, width))
+                name = f"llvm.x86.avx512.mask.compress.v{width}i{lanes.bits}"
+                part = _call(builder, name, part.type, part, part, mask)
+            address = builder.bitcast(builder.gep(numbers, [place]), part.type.as_pointer())
+            builder.store(part, address, align=1)
+            place = builder.add(place, builder.ctpop(builder.zext(bits, place.type)))
 
     return types.void(numbers, types.int64, types.int64, lanes), build
 

@@ -2,6 +2,9 @@
 
 import itertools
 import math
+import os
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -114,6 +117,12 @@ def test_topk_equals_a_stable_sort(style, ratio, dtype):
 @given(arrays, st.integers(1, 1000))
 def test_topk_on_any_array(array, thousandths):
     assert_selects(TopK(thousandths / 1000), array, plain_topk(array, thousandths / 1000))
+
+
+def test_a_processor_without_wide_vectors_selects_alike():
+    tests = [f"{__file__}::test_{kind}_on_any_array" for kind in ("maxpool", "topk")]
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=environment, check=True)
 
 
 def test_topk_is_exact_when_its_sample_misleads():
