@@ -12,6 +12,7 @@ from mpigc.errors import InputError
 from mpigc.job import Job
 from mpigc.plugins import is_reference
 from mpigc.record import Run
+from mpigc.record.provenance import named_paths
 from mpigc.runner import PathLike, execute, request_run
 from mpigc.training.optimizers import learning_rate
 from mpigc.training.request import Request
@@ -57,13 +58,25 @@ def request_replay(
                 f"{old.path} cannot be replayed: it resumed after round {event.round} without "
                 f"rank {event.rank}'s feedback state."
             )
+        if event.kind == "edited" and event.round:
+            raise InputError(
+                f"{old.path} cannot be replayed: it resumed after round {event.round} with "
+                "edited files."
+            )
     repeated = old.job.replace(
         {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
+        | {"accept_edits": False}
     )
     job = repeated.replace(overrides)
     before, after = _recorded_settings(repeated), _recorded_settings(job)
     if moot := [key for key in before | after if before.get(key) != after.get(key)]:
         raise InputError(f"A replay takes {moot[0]} from the record. Leave it out.")
+    for key, path in named_paths(job).items():
+        if not path.exists():
+            function = job.flat()[key].removeprefix(str(path))
+            raise InputError(
+                f"{path} does not exist. Say where it is now, with --set {key}=PATH{function}."
+            )
     rates = [learning_rate(job.optimizer, round, job.rounds) for round in range(old.rounds.rows)]
     if not np.allclose(rates, old.rounds["learning_rate"], rtol=1e-9, atol=0):
         raise InputError(

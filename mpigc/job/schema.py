@@ -41,6 +41,7 @@ class Job(Table):
     checkpoint_every: NonNegativeInt | Literal["auto"] = "auto"
     clock: Annotated[str, one_of("real", "virtual")] = "real"
     stall_timeout: PositiveFloat = 1800.0
+    accept_edits: bool = False
 
     data: DataTable
     model: ModelTable

@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 MAX_POINTS = 10_000
 _LONGEST_NAME = 120  # bytes; leaves room for the suffixes of checkpoints and temporary files
 POINT_LIST = "points.txt"  # in a sweep's folder: its run files, in order
-_HOUSEKEEPING = ("name", "label", "checkpoint_every", "stall_timeout", "slurm", "sweep")
+_HOUSEKEEPING = {
+    "name",
+    "label",
+    "checkpoint_every",
+    "stall_timeout",
+    "accept_edits",
+    "slurm",
+    "sweep",
+}
 
 
 def affects_results(key: str) -> bool:

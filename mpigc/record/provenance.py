@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mpigc.job import Job
+from mpigc.job.sweep import affects_results
 from mpigc.record.hdf5 import FORMAT_VERSION
 
 _DATA_KEYS = ("data.source", "data.test")  # these have a fingerprint of their own
@@ -18,7 +19,7 @@ def now() -> str:
 
 
 def at_start(job: Job) -> dict[str, Any]:
-    return while_running(job) | {"started": now(), "files_fingerprint": files_fingerprint(job)}
+    return while_running(job) | {"started": now()}
 
 
 def while_running(job: Job) -> dict[str, Any]:
@@ -27,6 +28,7 @@ def while_running(job: Job) -> dict[str, Any]:
         "job": job.to_toml(),
         "status": "running",
         "clock": job.clock,
+        "files_fingerprint": files_fingerprint(job),
         "python_version": platform.python_version(),
         **{f"{package}_version": version(package) for package in ("mpigc", "numpy", "numba")},
     }
@@ -35,18 +37,36 @@ def while_running(job: Job) -> dict[str, Any]:
 def is_path(key: str, value: Any) -> bool:
     """Validation makes every path absolute. What a user's options hold is unknown."""
     is_known = key.startswith(
-        ("data.", "model.", "code.", "stragglers.", "compression.", "network.")
+        (*_DATA_KEYS, "model.", "code.", "stragglers.", "compression.", "network.")
     )
     return is_known and ".options." not in key and isinstance(value, str) and value.startswith("/")
 
 
+def portable_settings(job: Job) -> dict[str, Any]:
+    """Return what affects results, without folders, since a project may move."""
+    return {
+        key: Path(value).name if is_path(key, value) else value
+        for key, value in job.flat().items()
+        if affects_results(key)
+    }
+
+
+def named_paths(job: Job) -> dict[str, Path]:
+    return {
+        key: Path(value.rpartition(":")[0] if ".py:" in value else value)
+        for key, value in job.flat().items()
+        if is_path(key, value)
+    }
+
+
+def digested_files(job: Job) -> list[Path]:
+    """Return the user's code, matrices, graphs and traces that the job names."""
+    return [path for key, path in named_paths(job).items() if key not in _DATA_KEYS]
+
+
 def files_fingerprint(job: Job) -> str:
-    """Digest the user's code, matrices, graphs and traces that the job names."""
     digest = hashlib.sha256()
-    for key, value in job.flat().items():
-        if is_path(key, value) and key not in _DATA_KEYS:
-            path = Path(value.rpartition(":")[0] if ".py:" in value else value)
-            if path.is_file():
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
+    for path in filter(Path.is_file, digested_files(job)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:16]

@@ -4,18 +4,16 @@ import math
 import shutil
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mpigc import runner
 from mpigc.cluster.signals import CutShort
 from mpigc.cluster.world import join
 from mpigc.job import Job
-from mpigc.job.sweep import affects_results
 from mpigc.record import Run, checkpoint_path, claim
-from mpigc.record.provenance import files_fingerprint, is_path
+from mpigc.record.provenance import files_fingerprint, portable_settings
 from mpigc.record.summary import print_summary
 from mpigc.record.units import format_metric
-from mpigc.training.resume import differences
 
 SUPERSEDED = "superseded"  # the subfolder for results that a changed job or data has replaced
 
@@ -58,25 +56,22 @@ def _prepare(point: Point) -> tuple[bool, str]:
     with claim(path):
         run = Run(path)
         changes = _changes(job, run)
-        if not changes and run.status == "finished":
-            return True, _result(run)
-        can_resume = not differences(run.job, job)
-        if not changes and can_resume:
-            return False, ""
+        if not changes:
+            return (True, _result(run)) if run.status == "finished" else (False, "")
         kept = _unused_name(path)
-        if changes == ["rounds"] and can_resume and _can_extend(run, job):
+        if changes == ["rounds"] and _can_extend(run, job):
             shutil.copyfile(path, kept)
         else:
             # The checkpoint goes first: left behind by a kill, it would pass for the new job's.
             if checkpoint_path(path).exists():
                 checkpoint_path(path).rename(checkpoint_path(kept))
             path.rename(kept)
-    reason = ", ".join(changes) or "a path"
+    reason = ", ".join(changes)
     return False, f"{reason} changed, and the earlier run is kept as {SUPERSEDED}/{kept.name}"
 
 
 def _changes(job: Job, run: Run) -> list[str]:
-    before, after = _comparable(run.job), _comparable(job)
+    before, after = portable_settings(run.job), portable_settings(job)
     changes = [key for key in before | after if before.get(key) != after.get(key)]
     if changes not in ([], ["rounds"]):
         return changes
@@ -91,15 +86,6 @@ def _can_extend(run: Run, job: Job) -> bool:
     """Going on must give what a fresh run would, and some schedules depend on the last round."""
     same_rates = job.optimizer.schedule not in ("cosine", "linear")
     return job.rounds > run.job.rounds and same_rates and checkpoint_path(run.path).exists()
-
-
-def _comparable(job: Job) -> dict[str, Any]:
-    """Files are compared by content, so a project may move to another folder."""
-    return {
-        key: Path(value).name if is_path(key, value) else value
-        for key, value in job.flat().items()
-        if affects_results(key)
-    }
 
 
 def _has_same_data(job: Job, run: Run) -> bool:

@@ -5,8 +5,8 @@ from pathlib import Path
 from mpigc.data.fingerprint import is_same_data
 from mpigc.errors import InputError
 from mpigc.job import Job
-from mpigc.job.sweep import affects_results
 from mpigc.record.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
+from mpigc.record.provenance import digested_files, files_fingerprint, portable_settings
 from mpigc.record.run import Run
 from mpigc.training.problem import Problem
 
@@ -16,11 +16,11 @@ _FREE_KEYS = ("rounds", "eval_every", "model.device", "data.source", "data.test"
 
 def differences(old: Job, new: Job) -> list[str]:
     """Describe each setting that keeps `new` from going on with `old`'s run."""
-    before, after = old.flat(), new.flat()
+    before, after = portable_settings(old), portable_settings(new)
     return [
         f"{key} was {before.get(key, 'unset')} and is now {after.get(key, 'unset')}"
         for key in before | after
-        if before.get(key) != after.get(key) and key not in _FREE_KEYS and affects_results(key)
+        if before.get(key) != after.get(key) and key not in _FREE_KEYS
     ]
 
 
@@ -53,6 +53,20 @@ def changed_inputs(run: Run, problem: Problem) -> list[str]:
     if theirs is not None and (theirs.shape != ours.shape or abs(theirs - ours).max() > 1e-9):
         changes.append(f"the code {job.code.path or job.code.kind} has another matrix")
     return changes
+
+
+def edits_since(run: Run, job: Job) -> str:
+    """Describe an edit to the job's files, if there was one. Raise unless the job accepts it."""
+    if run.attributes["files_fingerprint"] == files_fingerprint(job):
+        return ""
+    suspects = dict.fromkeys(map(str, digested_files(job) or digested_files(run.job)))
+    edit = f"{' or '.join(suspects)} has been edited"
+    if not job.accept_edits:
+        raise InputError(
+            f"{edit} since {run.path} was trained. Undo that or, to train with the new version, "
+            "add --set accept_edits=true."
+        )
+    return edit
 
 
 def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:

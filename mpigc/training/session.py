@@ -29,6 +29,7 @@ from mpigc.training.request import Request
 from mpigc.training.resume import (
     AlreadyFinished,
     changed_inputs,
+    edits_since,
     find_checkpoint,
     protect,
 )
@@ -62,6 +63,7 @@ class _Session:
         self._journal: Journal | None = None
         self._checkpoint: Checkpoint | None = None  # on rank 0
         self._replayed: Run | None = None
+        self._edit = ""  # to the job's files, since the run that this one resumes or replays
         self.training = False
 
     def run(self) -> Outcome:
@@ -125,6 +127,8 @@ class _Session:
                 self._checkpoint = find_checkpoint(problem, self._output)
             except AlreadyFinished:
                 return True
+            if self._checkpoint:
+                self._edit = edits_since(Run(self._output), self._job)
         return False
 
     def _open_replayed(self, problem: Problem) -> None:
@@ -136,6 +140,7 @@ class _Session:
                 f"Cannot replay {run.path}: {'; '.join(changes)}. Point to the original, as in "
                 "--set data.source=PATH."
             )
+        self._edit = edits_since(run, self._job)
 
     def _share_cores(self) -> int:
         """Limit this rank's threads, and return the last rank's count, for the record."""
@@ -200,8 +205,16 @@ class _Session:
             writer = RunWriter.create(self._output, self._job, attributes, arrays)
         else:
             writer = RunWriter.reopen(self._output, self._job, attributes, resumed_at)
-            writer.add_event(resumed_at, "resumed", 0, f"the rank count is now {self._world.size}")
+            writer.add_event(
+                resumed_at, "resumed", 0, f"from the checkpoint, with -n {self._world.size}"
+            )
+        if self._edit:
+            writer.add_event(resumed_at or 0, "edited", 0, self._edit)
         progress = open_progress(self._job, resumed_at or 0, self._request.progress, clock)
+        if self._request.resume and resumed_at is None:
+            progress.say(
+                f"{self._output} has no checkpoint, so training starts from the beginning."
+            )
         self._journal = Journal(problem, writer, progress)
 
 

@@ -156,10 +156,15 @@ def test_a_stopped_sweep_leaves_only_checkpointed_runs(job, tmp_path, ending):
     assert len(list((tmp_path / "job").glob("*.h5*"))) == 4
 
 
-def test_an_interrupted_point_is_resumed(job, tmp_path):
-    (point,) = plan(job | {"rounds": 9}, tmp_path)
-    mpigc.run(job, point.path, ranks=1)
-    RunWriter.reopen(point.path, point.job, {}, 6).close("interrupted")
+def test_an_interrupted_point_is_resumed_though_its_files_have_moved(job, tmp_path):
+    def with_code_in(folder):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "code.csv").write_text("1,0,0\n0,1,1\n")
+        return job | {"code": {"kind": "matrix", "path": str(tmp_path / folder / "code.csv")}}
+
+    (point,) = plan(with_code_in("new") | {"rounds": 9}, tmp_path)
+    earlier = mpigc.run(with_code_in("old"), point.path, ranks=1).job.replace({"rounds": 9})
+    RunWriter.reopen(point.path, earlier, {}, 6).close("interrupted")
     run = Run(run_one([point], 0, ranks=1).path)
     assert (run.status, run.rounds.rows, run.events[0][:2]) == ("finished", 9, (6, "resumed"))
     assert not (tmp_path / "superseded").exists()

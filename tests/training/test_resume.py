@@ -1,6 +1,7 @@
 """Outputs, checkpoints and replay."""
 
 import os
+import shutil
 import signal
 
 import h5py
@@ -172,6 +173,52 @@ def test_an_edited_code_is_neither_resumed_nor_replayed(train, tmp_path):
         train(code, {"rounds": 25}, output="run.h5", resume=True)
     with pytest.raises(mpigc.InputError, match="another matrix"):
         mpigc.replay(run, tmp_path / "again.h5")
+
+
+@pytest.fixture
+def own_decoder(tmp_path):
+    """Write a user's file in a folder, and return the setting that names it."""
+
+    def write(folder, weight):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        path = tmp_path / folder / "own.py"
+        path.write_text(f"build = lambda matrix: lambda alive: alive * {weight}")
+        return {"code.decoder": f"{path}:build"}
+
+    return write
+
+
+def test_a_users_file_may_move(train, own_decoder, assert_same_model, tmp_path):
+    run = train(own_decoder("here", 0.5), output="run.h5")
+    shutil.rmtree(tmp_path / "here")
+    with pytest.raises(mpigc.InputError, match=r"--set code\.decoder=PATH:build"):
+        mpigc.replay(run, tmp_path / "again.h5")
+    moved = own_decoder("there", 0.5) | {"rounds": 25}
+    assert_same_model(train(moved, output="run.h5", resume=True), train(moved))
+
+
+def test_an_edited_file_is_used_only_on_request(train, own_decoder, tmp_path):
+    run = train(own_decoder("here", 0.5), {"accept_edits": True}, output="run.h5")
+    before, edited = run.path.read_bytes(), own_decoder("here", 0.7) | {"rounds": 25}
+    with pytest.raises(mpigc.InputError, match=r"own\.py has been edited.*accept_edits"):
+        train(edited, output="run.h5", resume=True)
+    with pytest.raises(mpigc.InputError, match=r"own\.py has been edited"):
+        mpigc.replay(run, tmp_path / "again.h5")
+    assert run.path.read_bytes() == before
+    train(edited, {"accept_edits": True}, output="run.h5", resume=True)
+    run = train(edited, {"rounds": 30}, output="run.h5", resume=True)
+    assert [event[:2] for event in run.events] == [(20, "resumed"), (20, "edited"), (25, "resumed")]
+    with pytest.raises(mpigc.InputError, match="after round 20 with edited files"):
+        mpigc.replay(run, tmp_path / "again.h5")
+
+
+def test_a_replay_takes_no_hdf5_name_for_a_file(train, regression, assert_same_model, tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        file["set/x"], file["set/y"] = regression
+    run = train(
+        {"data": {"source": f"{tmp_path}/rows.h5", "features": "/set/x", "target": "/set/y"}}
+    )
+    assert_same_model(mpigc.replay(run, tmp_path / "again.h5"), run)
 
 
 def test_a_round_that_is_given_up_leaves_no_trace(train, assert_same_model, monkeypatch):
