@@ -23,7 +23,7 @@ COLUMNS = {
     "round": Column("rounds completed", dtype=np.int64),
     "seconds": Column("length of the round", "s"),
     "compute_seconds": Column("time spent on gradients", "s"),
-    "compress_seconds": Column("time spent on compression", "s"),
+    "compress_seconds": Column("time spent packing and compressing messages", "s"),
     "wait_seconds": Column("time spent waiting", "s"),
     "decode_seconds": Column("time spent decoding and updating", "s"),
     "bytes_up": Column("bytes sent by workers, as if each had a rank", "byte", np.int64),

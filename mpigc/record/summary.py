@@ -31,8 +31,10 @@ def _metrics(run: Run) -> list[tuple[str, str]]:
     if not run.evaluations.rows:
         return []
     last = run.evaluations.read(run.evaluations, slice(-1, None))
+    evaluated = int(last["round"][0])
+    stale = f" (last evaluated after round {evaluated:,})" * (evaluated < run.rounds.rows)
     return [
-        (COLUMNS[name].meaning if name in COLUMNS else name, format_metric(name, values[0]))
+        (COLUMNS[name].meaning if name in COLUMNS else name, format_metric(name, values[0]) + stale)
         for name, values in last.items()
         if name not in ("round", "elapsed") and not math.isnan(values[0])
     ]

@@ -59,6 +59,7 @@ class GossipMode(Mode):
         watch = _Stopwatch()
 
         slot = self._channel.draw(self._job.seed, round)
+        watch.lap("wait_seconds")
         columns = nodes.columns(round)
         inbox = self._radio.transmit(slot.delivered, columns, partial(nodes.pack, columns=columns))
         watch.lap("compress_seconds")

@@ -40,7 +40,8 @@ class Diverged(TrainingError):
     def __init__(self, rounds_done: int, symptom: str) -> None:
         super().__init__(
             f"Training diverged in round {rounds_done}: {symptom}. Lower optimizer.learning_rate, "
-            "or set data.standardize = true if the features are large."
+            "or scale the data down: data.standardize = true does so for the features, but not for "
+            "a regression's targets."
         )
 
 

@@ -94,6 +94,8 @@ def test_numbers_survive_to_the_last_bit(load, table, style):
         (CLEAN.replace("elm", "oak"), "every label is 'oak'"),
         ("a\tkind\n1,500\toak\n2,250\telm\n", "line 2, column 'a': '1,500' .* data.decimal"),
         ("a;kind\n1.500;oak\n2.250;elm\n", "line 2, column 'a': '1.500' .* data.decimal"),
+        ("a,kind\n8.2%,oak\n5%,elm\n", "line 2, column 'a': '8.2%' .* without a percent"),
+        ('a,kind\n"$3,477",oak\n$5,elm\n', "line 2, column 'a': .* currency sign"),
         ("day,a,kind\n2024-01-02,1,oak\n2024-01-03,2,elm\n", "column 'day'.* data.ignore"),
         ("ID,a,kind\n1,1,oak\n2,2,elm\n", "'ID' looks like an identifier"),
         (",a,kind\n0,1,oak\n1,2,elm\n", "'unnamed 1' looks like an identifier"),

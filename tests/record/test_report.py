@@ -2,6 +2,7 @@ import csv
 import re
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
 from itertools import product
 
@@ -15,6 +16,7 @@ from mpigc.errors import InputError
 from mpigc.record import Run
 from mpigc.record.report import Report, charts
 from mpigc.record.report.labels import make_labels
+from mpigc.record.summary import print_summary
 
 GOSSIP = {"mode": "gossip", "clock": "virtual"}
 HOSTILE = ["=1+2", "<script>alert('\"')</script>", r"$\frac{$ 5$", "[/bold] :smile:", "_x\x1b[2J"]
@@ -302,17 +304,26 @@ def test_a_report_replaces_no_input_and_no_run(record, tmp_path):
     data, moved, link, other = (tmp_path / f"{name}.csv" for name in ("d", "moved", "link", "run"))
     data.write_text("a,y\n1,2\n")
     moved.write_text("a,y\n3,4\n")
+    (unrelated := tmp_path / "unrelated.csv").write_text("run,distance\n1,5\n")
     link.symlink_to(data)
     record("other").rename(other)
     report = Report(record("a", {"data.source": str(data), "data.test": "/gone/moved.csv"}))
-    for path in (data, moved, link, other):
+    for path in (data, moved, link, other, unrelated):
         before = path.read_bytes()
         with pytest.raises(InputError, match="left alone"):
             report.save(path)
         assert path.read_bytes() == before
-    (older := tmp_path / "table.csv").write_text("older")
+    Report(record("earlier")).save(older := tmp_path / "table.csv")
     report.save(older)
-    assert "train_loss" in older.read_text()
+    assert "a.h5" in older.read_text() and "earlier.h5" not in older.read_text()
+
+
+def test_metrics_from_an_earlier_round_are_marked(record, capsys):
+    for rounds, is_marked in ((5, True), (6, False)):
+        path = record(f"stopped{rounds}", rounds=rounds, status="interrupted")
+        for show in (Report(path).print, partial(print_summary, Run(path))):
+            show()
+            assert ("round 4" in capsys.readouterr().out) is is_marked
 
 
 def test_an_analysis_replaces_no_input(tmp_path):

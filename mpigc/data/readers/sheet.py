@@ -1,6 +1,7 @@
 """The cells of a CSV or TSV file, read with pandas and refused by line and column."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from mpigc.errors import InputError
 from mpigc.textfiles import Row, looks_numeric, parse_number
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}
+_UNITS = "%$€£¥ \u00a0"
 _STRAY_SHARE = 0.05  # words this rare among numeric labels are slips, not classes
 
 
@@ -144,7 +146,14 @@ class Sheet:
             mend = mend or "Fill it in, or remove the row."
         else:
             problem = f"{cell[:80]!r} is not a finite number"
-            if looks_numeric(cell) and ("," if self.decimal == "." else ".") in cell[-4:]:
+            if not self.thousands and math.isfinite(
+                parse_number(cell, self.decimal, thousands=True)
+            ):
+                problem = f"{cell!r} may have a decimal mark or a thousands separator"
+                mend = 'Name the decimal mark: data.decimal = "." or ",".'
+            elif cell != (bare := cell.strip(_UNITS)) and looks_numeric(bare):
+                mend = "Save the column as plain numbers, without a percent or currency sign."
+            elif looks_numeric(cell) and ("," if self.decimal == "." else ".") in cell[-4:]:
                 mend = 'Use one decimal mark throughout, and name it: data.decimal = "." or ",".'
         raise InputError(f"{self._place(row, column)}: {problem}. {mend or 'Correct the cell.'}")
 

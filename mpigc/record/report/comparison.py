@@ -50,6 +50,12 @@ class Comparison:
         if self.target:
             self.require_metric(self.target.metric, "--target")
         self.notes += [f"{run.path} failed: {_cause(run.error)}" for run in self.runs if run.error]
+        self.notes += [
+            f"{history.run.path} has metrics only up to round {last:,}."
+            for history in histories
+            for last in history.curves["rounds"][-1:]
+            if last < history.totals["rounds"]
+        ]
 
     def require_metric(self, metric: str, option: str) -> None:
         """Refuse an unknown metric, unless no run has been evaluated yet."""

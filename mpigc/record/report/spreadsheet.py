@@ -2,11 +2,13 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mpigc.errors import InputError
 from mpigc.job.sweep import describe_value
 from mpigc.record.report.comparison import Comparison
 from mpigc.record.report.groups import Group
@@ -14,9 +16,11 @@ from mpigc.record.report.tables import Measure, measures_by_section, seeds_reach
 from mpigc.record.units import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_REPORT_START = re.compile(r"\W?run\W+status\W+seeds")  # also once a spreadsheet has saved it
 
 
 def write_csv(comparison: Comparison, path: Path) -> None:
+    _refuse_other_table(path)
     measures = [
         measure for section in measures_by_section(comparison).values() for measure in section
     ]
@@ -25,6 +29,16 @@ def write_csv(comparison: Comparison, path: Path) -> None:
         writer = csv.writer(file)
         for cells in (rows[0], *(row.values() for row in rows)):
             writer.writerow(map(_csv_cell, cells))
+
+
+def _refuse_other_table(path: Path) -> None:
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            start = file.read(100)
+        if start and not _REPORT_START.match(start):
+            raise InputError(
+                f"{path} is not a report, so it is left alone. Choose another output with -o."
+            )
 
 
 def _csv_row(comparison: Comparison, group: Group, measures: list[Measure]) -> dict[str, Any]:
