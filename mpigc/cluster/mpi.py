@@ -15,6 +15,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
+from mpigc.cluster import ring
 from mpigc.cluster.mpi_post import MpiPost
 from mpigc.cluster.post import Post
 from mpigc.cluster.waiting import QUIET_SECONDS, Backoff
@@ -22,12 +23,12 @@ from mpigc.cluster.world import Item, Stalled, World
 from mpigc.errors import InputError, TrainingError
 
 _NOTICE_TAG = 32767  # the largest that every MPI allows
+_RING_TAG = _NOTICE_TAG - 1
 _LONGEST_NOTICE = 3000  # small enough to be sent without the receiver's help
 _ROLL_CALL_SECONDS = 2.0
 _FAILURE_GRACE_SECONDS = 5.0
 _TRANSFER_SPIN_SECONDS = 1.0
-_PIECE_ENTRIES = 1 << 18  # for each rank, in one collective call: about what the cache holds
-_LARGEST_PIECE = 1 << 27
+_LARGEST_PIECE = 1 << 27  # entries in one collective call
 
 
 class _Notice(IntEnum):
@@ -65,7 +66,10 @@ class MpiWorld(World):
         self.wait([self._comm.Ibarrier()])
 
     def allreduce(self, array: np.ndarray) -> None:
-        self._transfer(array, self.start_allreduce)
+        if array.nbytes < self.size * ring.SMALLEST_PART:
+            return self._transfer(array, self.start_allreduce)
+        self.barrier()
+        ring.sum_around(array.reshape(-1), self.rank, self.size, self._shift)
 
     def broadcast(self, array: np.ndarray) -> None:
         self._transfer(array, self._comm.Ibcast)
@@ -140,11 +144,14 @@ class MpiWorld(World):
             return self.wait([start(flat)])
         # A large transfer moves only while it is polled: sleep until all have come, then spin.
         self.barrier()
-        step, moving = min(self.size * _PIECE_ENTRIES, _LARGEST_PIECE), MPI.REQUEST_NULL
-        for first in range(0, flat.size, step):  # one piece travels while the last is added up
-            earlier, moving = moving, start(flat[first : first + step])
-            self._finish([earlier], Backoff(_TRANSFER_SPIN_SECONDS))
-        self._finish([moving], Backoff(_TRANSFER_SPIN_SECONDS))
+        for first in range(0, flat.size, _LARGEST_PIECE):
+            moving = start(flat[first : first + _LARGEST_PIECE])
+            self._finish([moving], Backoff(_TRANSFER_SPIN_SECONDS))
+
+    def _shift(self, outgoing: np.ndarray, incoming: np.ndarray) -> None:
+        receiving = self.receive(incoming, (self.rank - 1) % self.size, _RING_TAG)
+        sending = self.send(outgoing, (self.rank + 1) % self.size, _RING_TAG)
+        self._finish([receiving, sending], Backoff(_TRANSFER_SPIN_SECONDS))
 
     def _finish(self, requests: Sequence[MPI.Request], backoff: Backoff) -> None:
         try:
