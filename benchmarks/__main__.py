@@ -6,6 +6,7 @@ import sys
 
 NAMES = (
     "links",
+    "links accuracy",
     "stragglers",
     "selection",
     "decoding",
@@ -24,6 +25,8 @@ environment = {
 failed = [
     name
     for name in sys.argv[1:] or NAMES
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], env=environment).returncode
+    if subprocess.run(
+        [sys.executable, "-m", *f"benchmarks.{name}".split()], env=environment
+    ).returncode
 ]
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

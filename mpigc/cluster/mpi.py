@@ -66,10 +66,10 @@ class MpiWorld(World):
         self.wait([self._comm.Ibarrier()])
 
     def allreduce(self, array: np.ndarray) -> None:
-        if array.nbytes < self.size * ring.SMALLEST_PART:
-            return self._transfer(array, self.start_allreduce)
-        self.barrier()
-        ring.sum_around(array.reshape(-1), self.rank, self.size, self._shift)
+        self._sum(array, 1)
+
+    def average(self, array: np.ndarray) -> None:
+        self._sum(array, 1 / self.size)
 
     def broadcast(self, array: np.ndarray) -> None:
         self._transfer(array, self._comm.Ibcast)
@@ -137,6 +137,14 @@ class MpiWorld(World):
     def close(self) -> None:
         if not self.dead and not self._abandoned:
             self._comm.Free()
+
+    def _sum(self, array: np.ndarray, scale: float) -> None:
+        if array.nbytes >= self.size * ring.SMALLEST_PART:
+            self.barrier()
+            return ring.sum_around(array.reshape(-1), self.rank, self.size, self._shift, scale)
+        self._transfer(array, self.start_allreduce)
+        if scale != 1:
+            array *= scale
 
     def _transfer(self, array: np.ndarray, start: Callable[[np.ndarray], MPI.Request]) -> None:
         flat = array.reshape(-1)

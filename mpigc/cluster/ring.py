@@ -15,8 +15,8 @@ _LARGEST_PART = 3 << 18  # stays in the cache, and goes over TCP without waiting
 Shift = Callable[[np.ndarray, np.ndarray], None]
 
 
-def sum_around(vector: np.ndarray, rank: int, size: int, shift: Shift) -> None:
-    """Sum `vector` over the ranks, in place. One rank finishes each part, so all get equal bits."""
+def sum_around(vector: np.ndarray, rank: int, size: int, shift: Shift, scale: float) -> None:
+    """Sum `vector` over the ranks, and scale it. One rank finishes each part, so all agree."""
     longest = _LARGEST_PART // vector.itemsize
     spare = np.empty(longest, vector.dtype)
     for first in range(0, len(vector), size * longest):
@@ -26,5 +26,7 @@ def sum_around(vector: np.ndarray, rank: int, size: int, shift: Shift) -> None:
             shift(parts[rank - step], spare[: len(total)])
             with np.errstate(over="ignore", invalid="ignore"):  # the caller looks at the sum
                 total += spare[: len(total)]
+        if scale != 1:
+            parts[(rank + 1) % size] *= scale
         for step in range(size - 1):
             shift(parts[(rank - step + 1) % size], parts[rank - step])

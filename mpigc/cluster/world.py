@@ -65,6 +65,9 @@ class World:
     def allreduce(self, array: np.ndarray) -> None:
         """Sum a contiguous array over the ranks, in place."""
 
+    def average(self, array: np.ndarray) -> None:
+        """Replace a contiguous array of floats with its mean over the ranks."""
+
     def allgather(self, rows: np.ndarray, offsets: np.ndarray) -> None:
         """Fill in a contiguous array, of which each rank has the rows that `deal` gave it."""
         self.wait([self.start_allgather(rows, offsets)])

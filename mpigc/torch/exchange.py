@@ -25,7 +25,7 @@ def is_host(device: torch.device) -> bool:
 class Exchange:
     """The exchange of a fixed set of parameters, given by their numbers in the optimizer.
 
-    After `run`, `payloads` has a row for each rank or, if `codec` is dense, one row: their sum.
+    After `run`, `payloads` has a row for each rank or, if `codec` is dense, one row: their mean.
     """
 
     def __init__(
@@ -57,12 +57,13 @@ class Exchange:
 
     def run(self, key: int, compress: bool) -> bool:
         """Exchange the parameters' gradients. Return whether every rank's was finite."""
-        world = ranks.world()
+        world, gradients = ranks.world(), [parameter.grad for parameter in self.parameters]
+        if self.codec.dense:  # in the last step
+            gradients = self._apart_from_payload(gradients)
         self.codec = self._compressed if compress else self._dense
         rows, own = (1, 0) if self.codec.dense else (world.size, world.rank)
         if self.payloads.shape != (rows, self.codec.nbytes):
             self.payloads = np.empty((rows, self.codec.nbytes), np.uint8)
-        gradients = [parameter.grad for parameter in self.parameters]
         own_finite = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
         self.used = [gradient is not None for gradient in gradients]
         gathered = None if self.codec.dense else self.payloads
@@ -71,8 +72,8 @@ class Exchange:
             world.allreduce(users)
             self.used = (users > 0).tolist()
         if self.codec.dense:
-            world.allreduce(self._dense_sum())
-            return bool(np.isfinite(self._dense_sum()[0]))
+            world.average(self._dense_mean())
+            return bool(np.isfinite(self._dense_mean()[0]))
         finite = bool(self.codec.finite(self.payloads).all())
         if own_finite and not finite:
             self._take_back(own)
@@ -80,20 +81,11 @@ class Exchange:
 
     def mean_gradients(self) -> list[Tensor | None]:
         """Return each parameter's mean gradient, or None if no rank had anything for it."""
-        weight, count = 1 / ranks.size(), len(self.payloads)
         if self.codec.dense:
-            total = torch.from_numpy(self._dense_sum()).to(self.device)
-            torch.mul(total, weight, out=self._mean)
-        elif isinstance(self.codec, SparseCodec) and not self.on_host:
-            self._mean.zero_()
-            for payload in self.payloads:  # one at a time, so that all ranks add in one order
-                entries = (torch.from_numpy(a).to(self.device) for a in self.codec.unpack(payload))
-                self._mean.index_add_(0, *entries, alpha=weight)
+            flat = torch.from_numpy(self._dense_mean()).to(self.device)
         else:
-            mean = self._mean.cpu().zero_()
-            self.codec.add(mean.numpy(), self.payloads, np.arange(count), np.full(count, weight))
-            self._mean.copy_(mean)
-        pairs = zip(self.layout.split(self._mean).values(), self.used, strict=True)
+            flat = self._decoded_mean()
+        pairs = zip(self.layout.split(flat).values(), self.used, strict=True)
         return [mean if used or mean.any() else None for mean, used in pairs]
 
     def feedback(self) -> Feedback:
@@ -117,6 +109,19 @@ class Exchange:
                 part[0] = 0 if saved is None else saved.numpy(force=True)
         self._encoder.restore(state)
 
+    def _decoded_mean(self) -> Tensor:
+        weight, count = 1 / ranks.size(), len(self.payloads)
+        if isinstance(self.codec, SparseCodec) and not self.on_host:
+            self._mean.zero_()
+            for payload in self.payloads:  # one at a time, so that all ranks add in one order
+                entries = (torch.from_numpy(a).to(self.device) for a in self.codec.unpack(payload))
+                self._mean.index_add_(0, *entries, alpha=weight)
+        else:
+            mean = self._mean.cpu().zero_()
+            self.codec.add(mean.numpy(), self.payloads, np.arange(count), np.full(count, weight))
+            self._mean.copy_(mean)
+        return self._mean
+
     @cached_property
     def _mean(self) -> Tensor:
         return torch.empty(self.layout.size, dtype=self.dtype, device=self.device)
@@ -124,7 +129,19 @@ class Exchange:
     def _parts(self, rows: np.ndarray) -> dict[int, np.ndarray]:
         return dict(zip(self.numbers, self.layout.split(rows).values(), strict=True))
 
-    def _dense_sum(self) -> np.ndarray:
+    def _apart_from_payload(self, gradients: list[Tensor | None]) -> list[Tensor | None]:
+        """A dense mean is lent out as `.grad`, and a loop may add its next gradient to it."""
+        payload = self.payloads.ctypes.data
+        return [
+            gradient.clone()
+            if gradient is not None
+            and gradient.layout is torch.strided
+            and gradient.untyped_storage().data_ptr() == payload
+            else gradient
+            for gradient in gradients
+        ]
+
+    def _dense_mean(self) -> np.ndarray:
         return self.payloads[0, : self.layout.nbytes].view(self.layout.dtype)
 
     def _take_back(self, own: int) -> None:

@@ -16,6 +16,9 @@ for dtype in (np.float32, np.float64, np.int32):
         tolerance = 1e-3 if dtype is np.float32 else 1e-11
         np.testing.assert_allclose(total, terms.sum(axis=0, dtype=float), rtol=0, atol=tolerance)
         assert len(set(world.share(total.tobytes()))) == 1
+        if dtype is not np.int32:
+            world.average(mean := terms[world.rank].copy())
+            np.testing.assert_array_equal(mean, total * (1 / world.size))
 
 total = np.full(1 << 17, 3e38, np.float32)
 total[0] = np.nan if world.rank == 1 else 0
