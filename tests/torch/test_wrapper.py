@@ -61,6 +61,20 @@ def test_a_scheduler_alone_sees_sparse_steps():
     assert scheduler.get_last_lr() == [0.05]
 
 
+def test_gradients_that_are_zeroed_in_place_lose_no_entry():
+    def run(model, wrap):
+        optimizer = wrap(SGD(model.parameters(), 0.1), model)
+        for _ in range(3):
+            optimizer.zero_grad(set_to_none=False)
+            model(inputs).square().mean().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    model, inputs = nn.Linear(4, 3), torch.randn(6, 4)
+    expected = run(copy.deepcopy(model), lambda optimizer, model: optimizer)
+    assert_close(run(model, DistributedOptimizer), expected, rtol=0, atol=0)
+
+
 def test_a_random_compressors_seed_decides_its_draws():
     def trained(seed):
         own = copy.deepcopy(model)
