@@ -58,10 +58,9 @@ def request_replay(
                 f"{old.path} cannot be replayed: it resumed after round {event.round} without "
                 f"rank {event.rank}'s feedback state."
             )
-        if event.kind == "edited" and event.round:
+        if event.kind == "edited":
             raise InputError(
-                f"{old.path} cannot be replayed: it resumed after round {event.round} with "
-                "edited files."
+                f"{old.path} cannot be replayed: its files were edited before round {event.round}."
             )
     repeated = old.job.replace(
         {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
@@ -71,12 +70,7 @@ def request_replay(
     before, after = _recorded_settings(repeated), _recorded_settings(job)
     if moot := [key for key in before | after if before.get(key) != after.get(key)]:
         raise InputError(f"A replay takes {moot[0]} from the record. Leave it out.")
-    for key, path in named_paths(job).items():
-        if not path.exists():
-            function = job.flat()[key].removeprefix(str(path))
-            raise InputError(
-                f"{path} does not exist. Say where it is now, with --set {key}=PATH{function}."
-            )
+    _require_files(job)
     rates = [learning_rate(job.optimizer, round, job.rounds) for round in range(old.rounds.rows)]
     if not np.allclose(rates, old.rounds["learning_rate"], rtol=1e-9, atol=0):
         raise InputError(
@@ -85,6 +79,17 @@ def request_replay(
         )
     request = request_run(job, output, False, overwrite, progress)
     return replace(request, replay=str(old.path.absolute()), last_round=old.rounds.rows)
+
+
+def _require_files(job: Job) -> None:
+    settings = job.flat()
+    for key, path in named_paths(job).items():
+        is_idle = key.endswith(".path") and settings[key.replace(".path", ".kind")] == "none"
+        if not is_idle and not path.exists():
+            function = settings[key].removeprefix(str(path))
+            raise InputError(
+                f"{path} does not exist. Say where it is now, with --set {key}=PATH{function}."
+            )
 
 
 def _recorded_settings(job: Job) -> dict[str, Any]:

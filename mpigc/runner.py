@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from mpigc.cluster.launch import launch
 from mpigc.cluster.rank import launched
-from mpigc.cluster.signals import CUT_SHORT, INTERRUPTED, CutShort
+from mpigc.cluster.signals import CUT_SHORT, INTERRUPTED, CutShort, StopRequest
 from mpigc.cluster.threads import usable_cores
 from mpigc.errors import InputError, TrainingError
 from mpigc.job import Job, load_job
@@ -68,9 +68,10 @@ def execute(request: Request, ranks: int | None, own_process: bool = False) -> b
         ranks = ranks or default_ranks(request.job)
         if ranks > 1:
             return _train_on_new_ranks(request, ranks)
-    if own_process:
-        load_libraries(request.job)
-    return train_here(request, ranks, print_error)
+    with StopRequest():
+        if own_process:
+            load_libraries(request.job)
+        return train_here(request, ranks, print_error)
 
 
 def load_libraries(job: Job) -> None:

@@ -140,7 +140,7 @@ class MpiWorld(World):
 
     def _sum(self, array: np.ndarray, scale: float) -> None:
         if array.nbytes >= self.size * ring.SMALLEST_PART:
-            self.barrier()
+            self.barrier()  # as in `_transfer`
             return ring.sum_around(array.reshape(-1), self.rank, self.size, self._shift, scale)
         self._transfer(array, self.start_allreduce)
         if scale != 1:

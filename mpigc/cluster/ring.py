@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 SMALLEST_PART = 1 << 15  # bytes; below this, the ring's 2(n − 1) steps cost more than they save
-_LARGEST_PART = 3 << 18  # stays in the cache, and goes over TCP without waiting for its receiver
+_LARGEST_PART = 3 << 18  # stays in the cache, and below the eager limit of `tune_open_mpi`
 
 # Sends the first array to the next rank, and fills the second from the previous one.
 Shift = Callable[[np.ndarray, np.ndarray], None]

@@ -72,7 +72,10 @@ def estimate_floor(row: np.ndarray, factor: Any, runs: np.ndarray, wanted: int) 
 
 @kernel()
 def _keep_best(kept: int, indices: np.ndarray, values: np.ndarray, wanted: int) -> int:
-    """Move the best candidates to the front, put the rest back, and return the new floor."""
+    """Move the best candidates to the front, put the rest back, and return the new floor.
+
+    It may spoil 16 entries past the end of both arrays, for which `room_for` allows.
+    """
     least, ties = nth_largest(values, wanted)
     losers = len(values) - wanted
     lost = np.empty(losers + LANES, indices.dtype), np.empty(losers + LANES, values.dtype)

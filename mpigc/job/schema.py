@@ -84,6 +84,7 @@ class Job(Table):
 
     def to_toml(self) -> str:
         idle = set() if self.mode == "gossip" else {"network"}
+        idle |= set() if self.accept_edits else {"accept_edits"}  # 0.1.0 does not know the key
         return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=idle))
 
     @classmethod

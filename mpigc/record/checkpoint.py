@@ -17,6 +17,7 @@ class Checkpoint(NamedTuple):
     job: Job
     fingerprint: str  # of the data
     arrays: dict[str, np.ndarray]
+    files_fingerprint: str | None = None  # of the files that trained its last round; not in 0.1.0
 
 
 def checkpoint_path(run_path: str | Path) -> Path:
@@ -30,6 +31,7 @@ def write_checkpoint(run_path: Path, checkpoint: Checkpoint) -> None:
         "round": checkpoint.round,
         "job": checkpoint.job.to_toml(),
         "data_fingerprint": checkpoint.fingerprint,
+        "files_fingerprint": checkpoint.files_fingerprint,
     }
     temporary = temporary_path(run_path)
     try:
@@ -46,4 +48,5 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         stored = hdf5.read_attributes(file)
         arrays = hdf5.read_arrays(file)
     job = Job.from_toml(stored["job"])
-    return Checkpoint(stored["round"], job, stored["data_fingerprint"], arrays)
+    files = stored.get("files_fingerprint")
+    return Checkpoint(stored["round"], job, stored["data_fingerprint"], arrays, files)

@@ -12,6 +12,7 @@ from mpigc.job.sweep import affects_results
 from mpigc.record.hdf5 import FORMAT_VERSION
 
 _DATA_KEYS = ("data.source", "data.test")  # these have a fingerprint of their own
+_TABLES_WITH_FILES = ("model", "code", "stragglers", "compression", "network")
 
 
 def now() -> str:
@@ -19,7 +20,7 @@ def now() -> str:
 
 
 def at_start(job: Job) -> dict[str, Any]:
-    return while_running(job) | {"started": now()}
+    return while_running(job) | {"started": now(), "files_fingerprint": files_fingerprint(job)}
 
 
 def while_running(job: Job) -> dict[str, Any]:
@@ -28,7 +29,6 @@ def while_running(job: Job) -> dict[str, Any]:
         "job": job.to_toml(),
         "status": "running",
         "clock": job.clock,
-        "files_fingerprint": files_fingerprint(job),
         "python_version": platform.python_version(),
         **{f"{package}_version": version(package) for package in ("mpigc", "numpy", "numba")},
     }
@@ -36,14 +36,19 @@ def while_running(job: Job) -> dict[str, Any]:
 
 def is_path(key: str, value: Any) -> bool:
     """Validation makes every path absolute. What a user's options hold is unknown."""
-    is_known = key.startswith(
-        (*_DATA_KEYS, "model.", "code.", "stragglers.", "compression.", "network.")
-    )
+    is_known = key in _DATA_KEYS or key.partition(".")[0] in _TABLES_WITH_FILES
     return is_known and ".options." not in key and isinstance(value, str) and value.startswith("/")
 
 
-def portable_settings(job: Job) -> dict[str, Any]:
-    """Return what affects results, without folders, since a project may move."""
+def changed_settings(old: Job, new: Job) -> dict[str, tuple[Any, Any]]:
+    """Return both values of each setting that differs, if it affects results."""
+    before, after = _portable_settings(old), _portable_settings(new)
+    pairs = {key: (before.get(key, "unset"), after.get(key, "unset")) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _portable_settings(job: Job) -> dict[str, Any]:
+    """Leave out the folders, since a project may move. Its files are compared by content."""
     return {
         key: Path(value).name if is_path(key, value) else value
         for key, value in job.flat().items()
@@ -65,6 +70,7 @@ def digested_files(job: Job) -> list[Path]:
 
 
 def files_fingerprint(job: Job) -> str:
+    """Digest the contents of `digested_files`, whatever their names."""
     digest = hashlib.sha256()
     for path in filter(Path.is_file, digested_files(job)):
         with path.open("rb") as file:

@@ -11,7 +11,7 @@ from mpigc.cluster.signals import CutShort
 from mpigc.cluster.world import join
 from mpigc.job import Job
 from mpigc.record import Run, checkpoint_path, claim
-from mpigc.record.provenance import files_fingerprint, portable_settings
+from mpigc.record.provenance import changed_settings, files_fingerprint
 from mpigc.record.summary import print_summary
 from mpigc.record.units import format_metric
 
@@ -71,11 +71,10 @@ def _prepare(point: Point) -> tuple[bool, str]:
 
 
 def _changes(job: Job, run: Run) -> list[str]:
-    before, after = portable_settings(run.job), portable_settings(job)
-    changes = [key for key in before | after if before.get(key) != after.get(key)]
+    changes = list(changed_settings(run.job, job))
     if changes not in ([], ["rounds"]):
         return changes
-    if run.attributes.get("files_fingerprint") != files_fingerprint(job):
+    if run.attributes["files_fingerprint"] != files_fingerprint(job):
         changes.append("a file that the job names")
     if not _has_same_data(job, run):
         changes.append("the data")

@@ -58,12 +58,12 @@ class Exchange:
     def run(self, key: int, compress: bool) -> bool:
         """Exchange the parameters' gradients. Return whether every rank's was finite."""
         world, gradients = ranks.world(), [parameter.grad for parameter in self.parameters]
-        if self.codec.dense:  # in the last step
-            gradients = self._apart_from_payload(gradients)
-        self.codec = self._compressed if compress else self._dense
+        earlier, self.codec = self.codec, self._compressed if compress else self._dense
         rows, own = (1, 0) if self.codec.dense else (world.size, world.rank)
-        if self.payloads.shape != (rows, self.codec.nbytes):
+        if self.codec is not earlier or not len(self.payloads):
             self.payloads = np.empty((rows, self.codec.nbytes), np.uint8)
+        if self.codec.dense:
+            gradients = self._apart_from_payload(gradients)
         own_finite = self._encoder.encode_tensors(0, gradients, key, self.payloads[own], self.codec)
         self.used = [gradient is not None for gradient in gradients]
         gathered = None if self.codec.dense else self.payloads

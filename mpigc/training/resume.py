@@ -6,7 +6,7 @@ from mpigc.data.fingerprint import is_same_data
 from mpigc.errors import InputError
 from mpigc.job import Job
 from mpigc.record.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
-from mpigc.record.provenance import digested_files, files_fingerprint, portable_settings
+from mpigc.record.provenance import changed_settings, digested_files, files_fingerprint
 from mpigc.record.run import Run
 from mpigc.training.problem import Problem
 
@@ -16,11 +16,10 @@ _FREE_KEYS = ("rounds", "eval_every", "model.device", "data.source", "data.test"
 
 def differences(old: Job, new: Job) -> list[str]:
     """Describe each setting that keeps `new` from going on with `old`'s run."""
-    before, after = portable_settings(old), portable_settings(new)
     return [
-        f"{key} was {before.get(key, 'unset')} and is now {after.get(key, 'unset')}"
-        for key in before | after
-        if before.get(key) != after.get(key) and key not in _FREE_KEYS
+        f"{key} was {before} and is now {after}"
+        for key, (before, after) in changed_settings(old, new).items()
+        if key not in _FREE_KEYS
     ]
 
 
@@ -55,18 +54,18 @@ def changed_inputs(run: Run, problem: Problem) -> list[str]:
     return changes
 
 
-def edits_since(run: Run, job: Job) -> str:
-    """Describe an edit to the job's files, if there was one. Raise unless the job accepts it."""
-    if run.attributes["files_fingerprint"] == files_fingerprint(job):
-        return ""
-    suspects = dict.fromkeys(map(str, digested_files(job) or digested_files(run.job)))
-    edit = f"{' or '.join(suspects)} has been edited"
-    if not job.accept_edits:
+def describe_edit(job: Job) -> str:
+    """All files share one fingerprint, so any of them may be the one."""
+    return f"{' or '.join(dict.fromkeys(map(str, digested_files(job))))} has been edited"
+
+
+def refuse_edits(job: Job, trained_with: str, run: Run) -> None:
+    """Refuse files whose fingerprint is not `trained_with`, unless the job accepts edits."""
+    if trained_with != files_fingerprint(job) and not job.accept_edits:
         raise InputError(
-            f"{edit} since {run.path} was trained. Undo that or, to train with the new version, "
-            "add --set accept_edits=true."
+            f"{describe_edit(job)} since {run.path} was trained. Undo that or, to train with the "
+            "new version, add --set accept_edits=true."
         )
-    return edit
 
 
 def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
@@ -84,7 +83,10 @@ def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
         raise InputError(
             f"Cannot resume {output}: {'; '.join(changes)}. Undo that, or use another -o."
         )
+    first_files = run.attributes["files_fingerprint"]
     if run.status == "finished" and job.rounds == run.rounds.rows:
+        if not any(event.kind == "edited" for event in run.events):
+            refuse_edits(job, first_files, run)
         raise AlreadyFinished
     checkpoint = read_checkpoint(path) if path.exists() else None
     if checkpoint and (
@@ -103,7 +105,11 @@ def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
         raise InputError(
             f"Cannot resume {output}: it has done {done} rounds. Ask for as many or more."
         )
-    return checkpoint
+    if checkpoint is None:
+        return None
+    trained_with = checkpoint.files_fingerprint or first_files
+    refuse_edits(job, trained_with, run)
+    return checkpoint._replace(files_fingerprint=trained_with)
 
 
 class AlreadyFinished(Exception):

@@ -16,6 +16,7 @@ from mpigc.data import Dataset
 from mpigc.errors import InputError, TrainingError
 from mpigc.record.checkpoint import Checkpoint
 from mpigc.record.files import claim
+from mpigc.record.provenance import digested_files
 from mpigc.record.run import Run
 from mpigc.record.writer import RunWriter
 from mpigc.training.driver import DRIVER, Driver
@@ -29,9 +30,9 @@ from mpigc.training.request import Request
 from mpigc.training.resume import (
     AlreadyFinished,
     changed_inputs,
-    edits_since,
     find_checkpoint,
     protect,
+    refuse_edits,
 )
 
 _LEAST_SET_UP_SECONDS = 1800.0  # reading data and compiling take longer than any round
@@ -63,7 +64,7 @@ class _Session:
         self._journal: Journal | None = None
         self._checkpoint: Checkpoint | None = None  # on rank 0
         self._replayed: Run | None = None
-        self._edit = ""  # to the job's files, since the run that this one resumes or replays
+        self._trained_with: str | None = None  # the checkpoint's fingerprint of the job's files
         self.training = False
 
     def run(self) -> Outcome:
@@ -128,7 +129,7 @@ class _Session:
             except AlreadyFinished:
                 return True
             if self._checkpoint:
-                self._edit = edits_since(Run(self._output), self._job)
+                self._trained_with = self._checkpoint.files_fingerprint
         return False
 
     def _open_replayed(self, problem: Problem) -> None:
@@ -140,7 +141,9 @@ class _Session:
                 f"Cannot replay {run.path}: {'; '.join(changes)}. Point to the original, as in "
                 "--set data.source=PATH."
             )
-        self._edit = edits_since(run, self._job)
+        files = digested_files(self._job)  # a replay may do without one, such as a compressor
+        if len(files) == len(digested_files(run.job)) and all(map(Path.is_file, files)):
+            refuse_edits(self._job, run.attributes["files_fingerprint"], run)
 
     def _share_cores(self) -> int:
         """Limit this rank's threads, and return the last rank's count, for the record."""
@@ -208,14 +211,12 @@ class _Session:
             writer.add_event(
                 resumed_at, "resumed", 0, f"from the checkpoint, with -n {self._world.size}"
             )
-        if self._edit:
-            writer.add_event(resumed_at or 0, "edited", 0, self._edit)
         progress = open_progress(self._job, resumed_at or 0, self._request.progress, clock)
         if self._request.resume and resumed_at is None:
             progress.say(
                 f"{self._output} has no checkpoint, so training starts from the beginning."
             )
-        self._journal = Journal(problem, writer, progress)
+        self._journal = Journal(problem, writer, progress, self._trained_with)
 
 
 def _rows_of(arrays: Arrays, workers: range) -> Arrays:

@@ -61,18 +61,19 @@ def test_a_scheduler_alone_sees_sparse_steps():
     assert scheduler.get_last_lr() == [0.05]
 
 
-def test_gradients_that_are_zeroed_in_place_lose_no_entry():
-    def run(model, wrap):
-        optimizer = wrap(SGD(model.parameters(), 0.1), model)
-        for _ in range(3):
-            optimizer.zero_grad(set_to_none=False)
+@pytest.mark.parametrize("compressor", [None, TopK(0.967)])  # its payload is as long as a dense one
+def test_zeroing_gradients_in_place_changes_nothing(compressor):
+    def run(model, set_to_none):
+        inner = SGD(model.parameters(), 0.1)
+        optimizer = DistributedOptimizer(inner, model, compressor, warmup_steps=2)
+        for _ in range(6):
+            optimizer.zero_grad(set_to_none)
             model(inputs).square().mean().backward()
             optimizer.step()
         return model.state_dict()
 
-    model, inputs = nn.Linear(4, 3), torch.randn(6, 4)
-    expected = run(copy.deepcopy(model), lambda optimizer, model: optimizer)
-    assert_close(run(model, DistributedOptimizer), expected, rtol=0, atol=0)
+    model, inputs = nn.Sequential(nn.Linear(40, 10), nn.Linear(10, 3)), torch.randn(6, 40)
+    assert_close(run(copy.deepcopy(model), False), run(model, True), rtol=0, atol=0)
 
 
 def test_a_random_compressors_seed_decides_its_draws():

@@ -204,12 +204,36 @@ def test_an_edited_file_is_used_only_on_request(train, own_decoder, tmp_path):
         train(edited, output="run.h5", resume=True)
     with pytest.raises(mpigc.InputError, match=r"own\.py has been edited"):
         mpigc.replay(run, tmp_path / "again.h5")
+    with pytest.raises(mpigc.InputError, match=r"own\.py has been edited"):
+        train(edited, {"rounds": 20}, output="run.h5", resume=True)
     assert run.path.read_bytes() == before
     train(edited, {"accept_edits": True}, output="run.h5", resume=True)
     run = train(edited, {"rounds": 30}, output="run.h5", resume=True)
-    assert [event[:2] for event in run.events] == [(20, "resumed"), (20, "edited"), (25, "resumed")]
-    with pytest.raises(mpigc.InputError, match="after round 20 with edited files"):
+    assert [event[:2] for event in run.events] == [(20, "resumed"), (21, "edited"), (25, "resumed")]
+    with pytest.raises(mpigc.InputError, match="edited before round 21"):
         mpigc.replay(run, tmp_path / "again.h5")
+
+
+def test_an_edit_goes_with_the_rounds_that_a_crash_loses(
+    train, own_decoder, assert_same_model, monkeypatch, tmp_path
+):
+    train(own_decoder("here", 0.5), output="run.h5")
+    edited, add_round = own_decoder("here", 0.7) | {"rounds": 25}, Journal.add_round
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Journal, "add_round", lambda *given: add_round(*given) or 1 / (given[1] - 23))
+        train(edited, {"accept_edits": True}, output="run.h5", resume=True)
+    with pytest.raises(mpigc.InputError, match="has been edited"):
+        train(edited, output="run.h5", resume=True)
+    run = train(own_decoder("here", 0.5), {"rounds": 25}, output="run.h5", resume=True)
+    assert_same_model(mpigc.replay(run, tmp_path / "again.h5"), run)
+
+
+def test_a_replay_may_do_without_a_lost_trace(train, assert_same_model, tmp_path):
+    np.savetxt(trace := tmp_path / "delays.csv", np.full((3, 12), 0.5), delimiter=",")
+    run = train({"stragglers": {"kind": "trace", "path": str(trace)}})
+    trace.unlink()
+    again = mpigc.replay(run, tmp_path / "again.h5", overrides={"stragglers.kind": "none"})
+    assert_same_model(again, run)
 
 
 def test_a_replay_takes_no_hdf5_name_for_a_file(train, regression, assert_same_model, tmp_path):
