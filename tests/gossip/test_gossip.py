@@ -234,8 +234,10 @@ def test_resuming_on_an_edited_graph_is_refused(study, tmp_path):
     nx.write_edgelist(GRAPH, path)
     half = study.run(changes | {"rounds": 5})
     nx.write_edgelist(nx.cycle_graph(NODES), path)
-    with pytest.raises(mpigc.InputError, match="other links"):
-        mpigc.run(study.job(changes), half.path, ranks=1, resume=True, progress=False)
+    for accepted, message in ((False, "mesh.txt has been edited"), (True, "other links")):
+        job = study.job(changes | {"accept_edits": accepted})
+        with pytest.raises(mpigc.InputError, match=message):
+            mpigc.run(job, half.path, ranks=1, resume=True, progress=False)
 
 
 @pytest.mark.parametrize("changes", [{}, {"compression.kind": "randpool", "compression.stride": 2}])
