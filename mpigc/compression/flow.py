@@ -18,8 +18,10 @@ from numba.extending import register_jitable
 
 from mpigc.compression.machine import (
     LANES,
+    bytes_of,
     if_above,
     largest,
+    largest_finite,
     load,
     magnitude,
     magnitudes,
@@ -105,7 +107,7 @@ def cut_into_runs(layout: Layout) -> np.ndarray:
 
 @inner
 def entry_address(address: Any, index: int, like: Any) -> int:
-    return address + index * (np.finfo(like).bits // 8)
+    return address + index * bytes_of(like)
 
 
 @inner
@@ -139,7 +141,7 @@ def look_ahead(terms: Any, index: int) -> None:
 def work_entry(terms: Any, index: int) -> Any:
     """Return the one entry that `mix` would write."""
     source, factor, base = terms
-    limit = np.finfo(factor).max
+    limit = largest_finite(factor)
     return max(-limit, min(source[index] + factor * base[index], limit))
 
 
@@ -184,7 +186,7 @@ def all_finite(floats: Any, start: int, count: int) -> bool:
     for index in range(start + count - LANES, start - 1, -LANES):
         new = magnitudes(load(floats, index, LANES))
         best = if_above(new, best, new, best)
-    return largest(best) <= magnitude(np.finfo(floats[start]).max)
+    return largest(best) <= magnitude(largest_finite(floats[start]))
 
 
 @inner

@@ -304,3 +304,18 @@ def bits_of(_: Any, number: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(integer))
 
     return integer(number), build
+
+
+# A kernel that used `np.finfo` for these two would import SciPy's LAPACK whenever it was loaded.
+
+
+@intrinsic
+def bytes_of(_: Any, number: Any) -> Any:
+    size = number.bitwidth // 8
+    return types.int64(number), lambda context, *_: context.get_constant(types.int64, size)
+
+
+@intrinsic
+def largest_finite(_: Any, like: Any) -> Any:
+    limit = float(np.finfo(like.name).max)
+    return like(like), lambda context, *_: context.get_constant(like, limit)
