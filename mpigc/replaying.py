@@ -64,7 +64,7 @@ def request_replay(
             )
     repeated = old.job.replace(
         {"clock": "virtual", "checkpoint_every": 0, "eval_every": old.job.evaluation_interval}
-        | {"accept_edits": False}
+        | {"accept_edits": None}
     )
     job = repeated.replace(overrides)
     before, after = _recorded_settings(repeated), _recorded_settings(job)

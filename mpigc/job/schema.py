@@ -41,7 +41,7 @@ class Job(Table):
     checkpoint_every: NonNegativeInt | Literal["auto"] = "auto"
     clock: Annotated[str, one_of("real", "virtual")] = "real"
     stall_timeout: PositiveFloat = 1800.0
-    accept_edits: bool = False
+    accept_edits: bool | None = None
 
     data: DataTable
     model: ModelTable
@@ -84,7 +84,6 @@ class Job(Table):
 
     def to_toml(self) -> str:
         idle = set() if self.mode == "gossip" else {"network"}
-        idle |= set() if self.accept_edits else {"accept_edits"}  # 0.1.0 does not know the key
         return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=idle))
 
     @classmethod

@@ -59,13 +59,19 @@ def describe_edit(job: Job) -> str:
     return f"{' or '.join(dict.fromkeys(map(str, digested_files(job))))} has been edited"
 
 
-def refuse_edits(job: Job, trained_with: str, run: Run) -> None:
+def _refuse_edits(job: Job, trained_with: str, run: Run) -> None:
     """Refuse files whose fingerprint is not `trained_with`, unless the job accepts edits."""
     if trained_with != files_fingerprint(job) and not job.accept_edits:
         raise InputError(
             f"{describe_edit(job)} since {run.path} was trained. Undo that or, to train with the "
             "new version, add --set accept_edits=true."
         )
+
+
+def refuse_edits_in_replay(job: Job, run: Run) -> None:
+    files = digested_files(job)  # a replay may do without one, such as a compressor
+    if len(files) == len(digested_files(run.job)) and all(map(Path.is_file, files)):
+        _refuse_edits(job, run.attributes["files_fingerprint"], run)
 
 
 def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
@@ -86,7 +92,7 @@ def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
     first_files = run.attributes["files_fingerprint"]
     if run.status == "finished" and job.rounds == run.rounds.rows:
         if not any(event.kind == "edited" for event in run.events):
-            refuse_edits(job, first_files, run)
+            _refuse_edits(job, first_files, run)
         raise AlreadyFinished
     checkpoint = read_checkpoint(path) if path.exists() else None
     if checkpoint and (
@@ -108,7 +114,7 @@ def find_checkpoint(problem: Problem, output: Path) -> Checkpoint | None:
     if checkpoint is None:
         return None
     trained_with = checkpoint.files_fingerprint or first_files
-    refuse_edits(job, trained_with, run)
+    _refuse_edits(job, trained_with, run)
     return checkpoint._replace(files_fingerprint=trained_with)
 
 

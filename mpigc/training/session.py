@@ -16,7 +16,6 @@ from mpigc.data import Dataset
 from mpigc.errors import InputError, TrainingError
 from mpigc.record.checkpoint import Checkpoint
 from mpigc.record.files import claim
-from mpigc.record.provenance import digested_files
 from mpigc.record.run import Run
 from mpigc.record.writer import RunWriter
 from mpigc.training.driver import DRIVER, Driver
@@ -32,7 +31,7 @@ from mpigc.training.resume import (
     changed_inputs,
     find_checkpoint,
     protect,
-    refuse_edits,
+    refuse_edits_in_replay,
 )
 
 _LEAST_SET_UP_SECONDS = 1800.0  # reading data and compiling take longer than any round
@@ -141,9 +140,8 @@ class _Session:
                 f"Cannot replay {run.path}: {'; '.join(changes)}. Point to the original, as in "
                 "--set data.source=PATH."
             )
-        files = digested_files(self._job)  # a replay may do without one, such as a compressor
-        if len(files) == len(digested_files(run.job)) and all(map(Path.is_file, files)):
-            refuse_edits(self._job, run.attributes["files_fingerprint"], run)
+        if self._world.rank == 0:
+            refuse_edits_in_replay(self._job, run)
 
     def _share_cores(self) -> int:
         """Limit this rank's threads, and return the last rank's count, for the record."""

@@ -315,6 +315,7 @@ def test_a_report_replaces_no_input_and_no_run(record, tmp_path):
         assert path.read_bytes() == before
     Report(record("earlier")).save(older := tmp_path / "table.csv")
     report.save(older)
+    assert "train_loss" in older.read_text()
     assert "a.h5" in older.read_text() and "earlier.h5" not in older.read_text()
 
 
